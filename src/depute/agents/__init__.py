@@ -1,0 +1,1 @@
+"""Agent definitions, skills and project instructions."""

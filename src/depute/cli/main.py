@@ -1,0 +1,59 @@
+"""The entry point. A command's module is imported only when it is the one that runs."""
+
+import argparse
+import gc
+import sys
+from importlib import import_module
+
+from depute.core.errors import DeputeError, UsageError
+from depute.core.text import printable
+
+# Each is the module `depute.cli.NAME`, with `configure(parser)` and `async main(args) -> int`.
+COMMANDS = {
+    "run": "Run one task, headless",
+    "map": "Run one subagent for each item",
+    "resume": "Carry on a session that was interrupted or ran out of budget",
+    "sessions": "List, show, export, archive, restore and delete conversations",
+    "diff": "Show the changes that a run made",
+    "undo": "Take back the changes that a run made",
+    "agents": "List, create and manage subagents",
+    "explain": "Say what an agent may use, and why not more",
+    "trust": "Trust this project's settings",
+    "doctor": "Check the set-up",
+    "demo": "Take a short tour with a scripted model",
+}
+
+
+def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="depute", description="A coding agent built around subagents."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    known = [name for name in loaded if name in COMMANDS]
+    for name in known or COMMANDS:
+        command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
+        if known:
+            module = import_module(f"depute.cli.{name}")
+            module.configure(command)
+            command.set_defaults(main=module.main)
+    return parser
+
+
+def main() -> None:
+    # Imports make many objects that never die, and a fan-out many that die without cycles.
+    gc.set_threshold(50_000, 20, 20)
+    args = build_parser(sys.argv[1:2]).parse_args()
+    import asyncio
+
+    try:
+        status = asyncio.run(args.main(args))
+    except DeputeError as error:
+        print(f"depute: {printable(str(error))}", file=sys.stderr)
+        status = 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        sys.stdout = None  # or the flush at exit would fail too
+        status = 141
+    gc.freeze()  # spares the interpreter a last collection
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Plain data and ports. Nothing here does I/O or imports another layer."""

@@ -1,0 +1,120 @@
+"""Settings as plain data. `sdk.settings` reads and merges them."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from depute.core.agent import Hook
+from depute.core.grant import Mode
+
+
+class Section(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Tier(Section, frozen=True, kw_only=True):
+    model: str
+    effort: str | None = None
+
+
+class Tiers(Section, frozen=True, kw_only=True):
+    default: str | Tier | None = None  # None: chosen by the keys in the environment
+    high: str | Tier | None = None
+    max: str | Tier | None = None
+    instant: str | Tier = "auto"
+
+
+class ModelFacts(Section, frozen=True, kw_only=True):
+    """Prices are dollars per million tokens."""
+
+    context_window: int | None = None
+    max_output: int | None = None
+    images: bool | None = None
+    input_usd: float | None = None
+    cached_input_usd: float | None = None
+    output_usd: float | None = None
+
+
+class Provider(Section, frozen=True, kw_only=True):
+    api: Literal["chat", "responses", "messages"] = "chat"
+    base_url: str
+    api_key_env: str | None = None
+
+
+class Permissions(Section, frozen=True, kw_only=True):
+    mode: Mode = "ask"
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    add_dirs: tuple[str, ...] = ()
+
+
+class Sandbox(Section, frozen=True, kw_only=True):
+    kind: Literal["auto", "external"] = "auto"
+    writable: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
+    network: bool = False
+
+
+class Ceiling(Section, frozen=True, kw_only=True):
+    tools: tuple[str, ...] | None = None
+    mcp_servers: tuple[str, ...] | None = None
+    skills: tuple[str, ...] | None = None
+
+
+class Limits(Section, frozen=True, kw_only=True):
+    """For each user request, over the whole tree."""
+
+    max_parallel: int = 16
+    max_agents: int = 100
+    max_usd: float = 20.0
+    max_tokens: int | None = None  # None: 50 million for models with no known price
+    max_turns: int | None = None  # for each agent that sets none of its own
+    timeout: float | None = None  # seconds, for each child
+    max_checks: int = 4  # checks that run at once
+    check_retries: int = 2
+
+
+class McpServer(Section, frozen=True, kw_only=True):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    enabled: bool = True
+    timeout: float = 120.0
+
+
+class Source(Ceiling, frozen=True, kw_only=True):
+    """Where a session comes from."""
+
+    kind: Literal["interactive", "bot", "template"] = "interactive"
+    builtins: Literal["all", "auto"] | tuple[str, ...] = "auto"
+    agents: tuple[str, ...] | None = None  # the custom agents that it selects; None: all
+    prompt: str | None = None
+
+
+class Web(Section, frozen=True, kw_only=True):
+    searxng: str | None = None
+
+
+class Remote(Section, frozen=True, kw_only=True):
+    temporal: str = "127.0.0.1:7233"
+
+
+class Config(Section, frozen=True, kw_only=True):
+    """The shape of config.toml."""
+
+    models: Tiers = field(default_factory=Tiers)
+    model_info: dict[str, ModelFacts] = {}
+    providers: dict[str, Provider] = {}
+    permissions: Permissions = field(default_factory=Permissions)
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    workspace: Ceiling = field(default_factory=Ceiling)
+    limits: Limits = field(default_factory=Limits)
+    mcp: dict[str, McpServer] = {}
+    agents: dict[str, dict[str, Any]] = {}  # read by the catalogue, like front matter
+    agent_order: tuple[str, ...] = ()
+    sources: dict[str, Source] = {}
+    hooks: tuple[Hook, ...] = ()
+    web: Web = field(default_factory=Web)
+    remote: Remote = field(default_factory=Remote)

@@ -1,0 +1,33 @@
+"""Failures whose message is complete: a face prints it as one line, with no traceback."""
+
+
+class DeputeError(Exception):
+    """The base of every expected failure."""
+
+
+class UsageError(DeputeError):
+    """Wrong usage or settings. The command line exits with status 2."""
+
+
+class JournalError(DeputeError):
+    """The journal cannot be read or written, so no further work may start."""
+
+
+class ToolError(DeputeError):
+    """A call failed. The model reads the message and the run goes on."""
+
+
+class Denied(ToolError):
+    """The gate refused a call. The receipt lists it."""
+
+
+class ModelError(DeputeError):
+    """A request failed for good, after any retries."""
+
+
+class ContextOverflow(ModelError):
+    """The provider says that the prompt does not fit its window."""
+
+    def __init__(self, message: str, window: int | None = None) -> None:
+        super().__init__(message)
+        self.window = window

@@ -1,0 +1,198 @@
+"""The record. A run is its frozen spec plus these events; all else derives from them."""
+
+from time import time
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from depute.core.agent import AgentSpec, Isolation
+from depute.core.config import Limits
+from depute.core.grant import Grant, Mode
+from depute.core.messages import Image, Reply, Usage
+from depute.core.report import Command, Merge, Report
+from depute.core.tool import Change, Outcome
+
+Answer = Literal["once", "session", "always", "no"]
+
+
+def session_of(run_id: str) -> str:
+    """A child's id is `PARENT.TURN.POSITION`, so every id starts with its session's."""
+    return run_id.partition(".")[0]
+
+
+class RunSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    id: str
+    parent: str | None = None
+    agent: AgentSpec
+    description: str = ""
+    grant: Grant
+    model: str
+    effort: str | None = None
+    max_turns: int | None = None
+    timeout: float | None = None
+    background: bool = False
+    isolation: Isolation | None = None
+    check: str | None = None
+    fork_at: int | None = None  # the parent's turn whose context this run starts from
+    output_schema: dict[str, Any] | None = None
+    item: str | None = None
+    untrusted: bool = False  # its parent had read untrusted text
+    notes: tuple[str, ...] = ()
+
+
+class BaseEvent(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+    run: str = ""  # set when the run records it
+    seq: int = 0  # set by the commit; it grows within a session. 0: live only, never stored
+    at: float = field(default_factory=time)
+
+
+class SessionOpened(BaseEvent, kw_only=True, tag="session_opened"):
+    """The terms of a session, recorded whenever they change, so that a resume keeps them."""
+
+    workspace: str
+    mode: Mode
+    allow: tuple[str, ...] = ()
+    limits: Limits
+    source: str | None = None
+    user: str | None = None
+
+
+class Requested(BaseEvent, kw_only=True, tag="requested"):
+    """A user request begins, and with it a new budget."""
+
+    plan: dict[str, Any] | None = None  # what a face needs to carry it on, such as a map's items
+
+
+class RunStarted(BaseEvent, kw_only=True, tag="run_started"):
+    """Recorded again when a finished run is taken up again."""
+
+    spec: RunSpec
+
+
+class Phase(BaseEvent, kw_only=True, tag="phase"):
+    """Live only: why a run is or is not making progress."""
+
+    phase: Literal["queued", "running", "waiting"]
+
+
+class Prompted(BaseEvent, kw_only=True, tag="prompted"):
+    """A message was sent to a run. It enters the context at the next Delivered."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+    origin: Literal["user", "parent", "child", "harness"] = "user"
+    child: str | None = None  # the background child whose report this is
+
+
+class Delivered(BaseEvent, kw_only=True, tag="delivered"):
+    """All waiting messages entered the context."""
+
+
+class Delta(BaseEvent, kw_only=True, tag="delta"):
+    """Live only: a piece of the reply that is streaming."""
+
+    text: str
+    thinking: bool = False
+
+
+class Notice(BaseEvent, kw_only=True, tag="notice"):
+    text: str
+    retry: bool = False  # the deltas since the last reply are void
+
+
+class Replied(BaseEvent, kw_only=True, tag="replied"):
+    reply: Reply
+
+
+class Spent(BaseEvent, kw_only=True, tag="spent"):
+    """Usage that came with no reply: a summary, or an external runtime's total."""
+
+    usage: Usage
+
+
+class CallStarted(BaseEvent, kw_only=True, tag="call_started"):
+    position: int  # in the latest reply's calls
+    tool: str
+    summary: str = ""
+    effectful: bool = False  # it must not be run again blindly after a crash
+
+
+class CallFinished(BaseEvent, kw_only=True, tag="call_finished"):
+    position: int
+    tool: str
+    outcome: Outcome
+
+
+class MapProgress(BaseEvent, kw_only=True, tag="map_progress"):
+    """Live only. The ids of the map's children start with `map` and a hyphen."""
+
+    map: str
+    total: int
+    done: int = 0
+    failed: int = 0
+    usage: Usage = Usage()
+
+
+class ApprovalAsked(BaseEvent, kw_only=True, tag="approval_asked"):
+    id: str
+    agent: str
+    ancestors: tuple[str, ...] = ()  # agent names, from the top down
+    tool: str
+    summary: str
+    preview: str = ""  # the diff or the command
+    reason: str = ""
+    rules: tuple[str, ...] = ()  # what "session" or "always" would allow
+
+
+class ApprovalAnswered(BaseEvent, kw_only=True, tag="approval_answered"):
+    id: str
+    answer: Answer
+    message: str = ""
+    by: str | None = None
+
+
+class Compacted(BaseEvent, kw_only=True, tag="compacted"):
+    """The context shrank. The steps apply in this order."""
+
+    dropped: int = 0  # this many leading messages give way to `summary`
+    summary: str = ""
+    masked: int = 0  # tool results among this many leading messages lose their text
+    cap: int | None = None  # every tool result and child's report is cut to this many characters
+
+
+class Checked(BaseEvent, kw_only=True, tag="checked"):
+    check: Command
+    output: str = ""
+
+
+class Merged(BaseEvent, kw_only=True, tag="merged"):
+    merge: Merge
+    changes: tuple[Change, ...] = ()
+
+
+class RunFinished(BaseEvent, kw_only=True, tag="run_finished"):
+    report: Report  # without its children, which have events of their own
+    resumable: bool = False  # an interruption or the budget stopped it, so `resume` carries on
+
+
+Event = (
+    SessionOpened
+    | Requested
+    | RunStarted
+    | Phase
+    | Prompted
+    | Delivered
+    | Delta
+    | Notice
+    | Replied
+    | Spent
+    | CallStarted
+    | CallFinished
+    | MapProgress
+    | ApprovalAsked
+    | ApprovalAnswered
+    | Compacted
+    | Checked
+    | Merged
+    | RunFinished
+)

@@ -1,0 +1,32 @@
+"""Small text operations that several layers need."""
+
+import re
+
+# Terminal escape sequences, other control characters, and the marks that reorder text.
+_UNPRINTABLE = (
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)
+
+
+def printable(text: str) -> str:
+    """Text that is safe to write to a terminal."""
+    return text if text.isprintable() else re.sub(_UNPRINTABLE, "", text)
+
+
+def one_line(text: str, width: int = 80) -> str:
+    line = " ".join(printable(text[: width * 8]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def clip(text: str, limit: int, hint: str = "") -> str:
+    """Keep the start and the end, where conclusions and errors are."""
+    if len(text) <= limit:
+        return text
+    head = limit * 2 // 3
+    tail = text[len(text) - (limit - head) :]
+    return f"{text[:head]}\n[{len(text) - limit} characters cut{hint and '; '}{hint}]\n{tail}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

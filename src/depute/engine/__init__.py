@@ -1,0 +1,1 @@
+"""The loop, the gate, the context window, the run tree and receipts."""

@@ -1,0 +1,1 @@
+"""Pure decisions: grants, rules, modes and budget arithmetic."""

@@ -1,0 +1,1 @@
+"""Settings and Session: the only place that wires the layers together."""
