@@ -29,11 +29,11 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session")
 def need():
-    """`need(program, install_line)` gives its path. Without it a test is skipped, or fails in CI."""
+    """`need(program, install_line)` gives its path, or skips the test. In CI it fails."""
 
     def find(program, install):
-        if path := shutil.which(program):
-            return path
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}: {install}")
+        if not (path := shutil.which(program)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}: {install}")
+        return path
 
     return find
