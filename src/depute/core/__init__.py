@@ -1,1 +1,1 @@
-"""Plain data and ports. Nothing here does I/O or imports another layer."""
+"""Plain data and ports. Nothing here imports another layer, and only `files` does I/O."""

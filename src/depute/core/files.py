@@ -1,0 +1,37 @@
+"""The one way to replace a file, so that a reader or a crash never meets half of it."""
+
+import os
+import stat
+from contextlib import suppress
+
+
+def write_atomic(path: str | os.PathLike[str], data: bytes, mode: int | None = None) -> None:
+    """Write through links and make missing folders. Without `mode`, the file keeps its own."""
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    try:
+        old = os.stat(target)
+    except FileNotFoundError:
+        old = None
+        os.makedirs(folder, exist_ok=True)
+    if old and mode is None:
+        mode = stat.S_IMODE(old.st_mode)
+    draft = os.path.join(folder, f".depute-{os.urandom(6).hex()}.tmp")
+    # Private until it has its mode. A new file's mode is left to the umask.
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(draft, flags, 0o666 if mode is None else 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            if old:
+                with suppress(OSError):  # only root can give a file away
+                    os.fchown(descriptor, old.st_uid, old.st_gid)
+            if mode is not None:
+                os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        os.replace(draft, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise

@@ -1,0 +1,115 @@
+"""Where a path really leads. The gate judges the answer; nothing is refused here."""
+
+import os
+import stat
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from depute.core.errors import ToolError
+from depute.core.tool import Place
+
+
+def below(folder: str, path: str) -> str | None:
+    """`path` relative to `folder`, or None if it lies elsewhere. Both are absolute."""
+    if path == folder:
+        return "."
+    prefix = folder.rstrip("/") + "/"
+    return path[len(prefix) :] if path.startswith(prefix) else None
+
+
+class PathGuard:
+    """`mount` is the path at which the model knows the folder: for a worktree, the workspace."""
+
+    def __init__(
+        self,
+        root: Path,
+        added: Sequence[Path] = (),
+        *,
+        mount: Path | None = None,
+        user_home: Path | None = None,
+    ) -> None:
+        self._given = root, added, mount
+        self._user_home = user_home
+
+    @cached_property
+    def root(self) -> str:
+        return os.path.realpath(self._given[0])
+
+    @cached_property
+    def _added(self) -> list[str]:
+        return [os.path.realpath(folder) for folder in self._given[1]]
+
+    @cached_property
+    def _mount(self) -> str:
+        return os.path.realpath(self._given[2] or self.root)
+
+    def locate(self, path: str, *, follow: bool = True) -> Place:
+        """With `follow` off, a link at the end of the path is itself the place."""
+        if "\0" in path:
+            raise ToolError("A path cannot hold a NUL character.")
+        if self._user_home and (path == "~" or path.startswith("~/")):
+            path = f"{self._user_home}{path[1:]}"
+        if path.startswith("/"):
+            path = self._relative(path) or path
+        if self._is_plain(path):
+            return Place(f"{self.root.rstrip('/')}/{path}", path, True)
+
+        written = os.path.join(self._mount, path)
+        real = self._resolve(os.path.join(self.root, path), follow)
+        if self._mount != self.root and below(self.root, real) is None:
+            # A path or a link that leads to the mount means this folder's copy.
+            real = self._resolve(written if path.startswith("..") else real, follow)
+            if name := below(self._mount, real):
+                real = self._resolve(os.path.join(self.root, name), follow)
+        name = below(self.root, real)
+        inside = name is not None or (
+            any(below(folder, real) for folder in self._added) and not below(self._mount, real)
+        )
+        name = name or real
+        written = os.path.normpath(written)
+        spelled = self._relative(written) or written
+        return Place(real, name, inside, None if spelled == name else spelled)
+
+    def count_lines(self, place: Place) -> int | None:
+        """None when it is not a file."""
+        if not os.path.isfile(place.real):
+            return None
+        lines, last = 0, b"\n"
+        try:
+            with open(place.real, "rb", buffering=0) as file:
+                while block := file.read(1 << 16):
+                    lines += block.count(b"\n")
+                    last = block[-1:]
+        except OSError:
+            return None
+        return lines + (last != b"\n")
+
+    def _relative(self, path: str) -> str | None:
+        return below(self.root, path) or below(self._mount, path)
+
+    def _is_plain(self, path: str) -> bool:
+        """Whether it is a relative path with no dots to fold and no links: the usual case."""
+        parts = path.split("/")
+        if "" in parts or "." in parts or ".." in parts:
+            return False
+        real = self.root
+        for part in parts:
+            real = f"{real}/{part}"
+            try:
+                if stat.S_ISLNK(os.lstat(real).st_mode):
+                    return False
+            except OSError:
+                break
+        return True
+
+    @staticmethod
+    def _resolve(path: str, follow: bool) -> str:
+        folder, last = os.path.split(path.rstrip("/"))
+        if not follow and last not in ("", ".", ".."):
+            return os.path.join(PathGuard._resolve(folder, True), last)
+        real = os.path.realpath(path)
+        # At a loop of links, realpath gives up and leaves later links in its answer.
+        if os.path.realpath(real) != real:
+            raise ToolError("That path runs through a loop of links.")
+        return real
