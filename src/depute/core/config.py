@@ -1,11 +1,16 @@
 """Settings as plain data. `sdk.settings` reads and merges them."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from depute.core.agent import Hook
 from depute.core.grant import Mode
+
+Positive = Annotated[int, Meta(ge=1, le=10**15)]
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+Dollars = Annotated[float, Meta(ge=0, le=10**15)]
+Seconds = Annotated[float, Meta(gt=0, le=10**15)]
 
 
 class Section(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -27,12 +32,12 @@ class Tiers(Section, frozen=True, kw_only=True):
 class ModelFacts(Section, frozen=True, kw_only=True):
     """Prices are dollars per million tokens."""
 
-    context_window: int | None = None
-    max_output: int | None = None
+    context_window: Positive | None = None
+    max_output: Positive | None = None
     images: bool | None = None
-    input_usd: float | None = None
-    cached_input_usd: float | None = None
-    output_usd: float | None = None
+    input_usd: Dollars | None = None
+    cached_input_usd: Dollars | None = None
+    output_usd: Dollars | None = None
 
 
 class Provider(Section, frozen=True, kw_only=True):
@@ -64,14 +69,14 @@ class Ceiling(Section, frozen=True, kw_only=True):
 class Limits(Section, frozen=True, kw_only=True):
     """For each user request, over the whole tree."""
 
-    max_parallel: int = 16
-    max_agents: int = 100
-    max_usd: float = 20.0
-    max_tokens: int | None = None  # None: 50 million for models with no known price
-    max_turns: int | None = None  # for each agent that sets none of its own
-    timeout: float | None = None  # seconds, for each child
-    max_checks: int = 4  # checks that run at once
-    check_retries: int = 2
+    max_parallel: Positive = 16
+    max_agents: Count = 100
+    max_usd: Dollars = 20.0
+    max_tokens: Positive | None = None  # None: 50 million for models with no known price
+    max_turns: Positive | None = None  # for each agent that sets none of its own
+    timeout: Seconds | None = None  # seconds, for each child
+    max_checks: Positive = 4  # checks that run at once
+    check_retries: Count = 2
 
 
 class McpServer(Section, frozen=True, kw_only=True):
@@ -81,7 +86,7 @@ class McpServer(Section, frozen=True, kw_only=True):
     url: str | None = None
     headers: dict[str, str] = {}
     enabled: bool = True
-    timeout: float = 120.0
+    timeout: Seconds = 120.0
 
 
 class Source(Ceiling, frozen=True, kw_only=True):

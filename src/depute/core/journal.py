@@ -2,9 +2,58 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from depute.core.events import Event
+from depute.core.messages import Usage
+from depute.core.report import Report, Status
+
+State = Status | Literal["running", "interrupted"]  # interrupted: its driver died
+
+
+class SessionRow(Struct, frozen=True):
+    id: str
+    title: str  # the start of its first prompt
+    status: State  # its top run's
+    workspace: str
+    source: str | None
+    user: str | None
+    created: float
+    updated: float
+    archived: bool
+    agents: int  # the runs below the top one
+    usage: Usage
+
+
+class RunRow(Struct, frozen=True):
+    """One run, over all the times that it was started."""
+
+    id: str
+    parent: str | None
+    agent: str
+    model: str
+    description: str
+    item: str | None
+    status: State
+    started: float
+    finished: float | None
+    seconds: float  # from each start to its finish
+    turns: int
+    usage: Usage  # its own, without its children's
+
+
+class Figures(Struct, frozen=True):
+    """Totals of the runs that share an agent, a model, an outcome and a day."""
+
+    agent: str
+    model: str
+    status: State
+    day: int  # days since 1970, UTC
+    calls: int  # a run counts each time that it starts
+    seconds: float
+    usage: Usage
 
 
 class Writer(Protocol):
@@ -28,3 +77,45 @@ class Journal(Protocol):
 
     async def events(self, run: str, *, below: bool = False, after: int = 0) -> list[Event]:
         """A run's events past `after`, in order; with `below`, its descendants' too."""
+
+
+class Archive(Journal, Protocol):
+    """A journal with the queries that faces need. `user` keeps to that user's sessions."""
+
+    async def sessions(
+        self,
+        *,
+        workspace: str | None = None,
+        user: str | None = None,
+        archived: bool | None = False,
+        search: str = "",
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[SessionRow]:
+        """The most recently used first. Every word of `search` must occur, in any case."""
+
+    async def session(self, session: str) -> SessionRow | None: ...
+
+    async def session_ids(self, prefix: str) -> list[str]:
+        """A few of the ids that start so."""
+
+    async def latest_session(self, workspace: str) -> str | None: ...
+
+    async def runs(self, run: str) -> list[RunRow]:
+        """A run and all below it, in the order of their first start."""
+
+    async def reports(self, run: str) -> dict[str, Report]:
+        """The latest report of a run and of each below it, for those that have finished."""
+
+    async def costs(self, run: str) -> list[Figures]:
+        """The figures of a run and all below it, unfinished ones included."""
+
+    async def figures(self, *, since_day: int = 0, user: str | None = None) -> list[Figures]:
+        """The figures of every run that has ended."""
+
+    async def set_archived(self, session: str, archived: bool) -> None: ...
+
+    async def delete(self, *sessions: str) -> None:
+        """Leave none of their text in the store. Raises UsageError if one is being driven."""
+
+    async def aclose(self) -> None: ...

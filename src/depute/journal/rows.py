@@ -1,0 +1,126 @@
+"""Events as rows: their encoding, and what each one changes in the derived tables."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import groupby
+from operator import attrgetter
+
+import msgspec
+
+from depute.core.errors import JournalError
+from depute.core.events import (
+    Event,
+    Prompted,
+    Replied,
+    RunFinished,
+    RunStarted,
+    SessionOpened,
+    Spent,
+)
+from depute.core.messages import Usage
+from depute.core.text import one_line
+from depute.journal.store import Statement
+
+SEARCHED_OF_TOP = 2000  # characters of each prompt and answer of a top run
+SEARCHED_OF_CHILD = 200  # characters of each message to a child
+
+_LATEST_START = (
+    "session = ? AND id = ? AND seq = (SELECT MAX(seq) FROM runs WHERE session = ? AND id = ?)"
+)
+_EVENTS = "INSERT INTO events VALUES (?, ?, ?, ?)"
+_TOUCH = """INSERT INTO sessions (id, created, updated) VALUES (?, ?, ?)
+    ON CONFLICT (id) DO UPDATE SET updated = excluded.updated"""
+_OPEN = "UPDATE sessions SET workspace = ?, source = ?, owner = COALESCE(owner, ?) WHERE id = ?"
+_TITLE = "UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL"
+_WORDS = "INSERT INTO words VALUES (?, ?)"
+_START = """INSERT INTO runs
+    (session, id, seq, parent, agent, model, description, item, day, started, status, owner)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running', (SELECT owner FROM sessions WHERE id = ?))"""
+_SPEND = f"""UPDATE runs SET turns = turns + ?, input_tokens = input_tokens + ?,
+    cached_tokens = cached_tokens + ?, output_tokens = output_tokens + ?,
+    usd = COALESCE(usd + ?, usd, ?) WHERE {_LATEST_START}"""
+_FINISH = f"UPDATE runs SET status = ?, seconds = ? - started, report_seq = ? WHERE {_LATEST_START}"
+
+_encoder = msgspec.json.Encoder(enc_hook=repr)
+_run_of = attrgetter("run")
+
+
+def statements_for(session: str, events: Sequence[Event]) -> list[Statement]:
+    """What stores these events, which have their `seq`."""
+    statements: list[Statement] = []
+    touched = False
+    for run, group in groupby(events, _run_of):
+        chunk = list(group)
+        try:
+            body = _encoder.encode(chunk)
+        except UnicodeEncodeError:
+            body = _encode_leniently(chunk)
+            chunk = decode(body)
+        last = chunk[-1].seq
+        statements.append((_EVENTS, (session, run, last, body)))
+        for event in chunk:
+            if type(event) is Replied:
+                statements.append(_spend(session, run, 1, event.reply.usage))
+            elif type(event) is Spent:
+                statements.append(_spend(session, run, 0, event.usage))
+            elif type(event) in (SessionOpened, RunStarted, Prompted, RunFinished):
+                touched = True
+                statements += _milestone(session, event, last)
+    if touched or events[0].seq == 1:
+        statements.insert(0, (_TOUCH, (session, events[0].at, events[-1].at)))
+    return statements
+
+
+def decode(body: bytes) -> list[Event]:
+    try:
+        return _decoder().decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise JournalError(f"The journal holds an event that cannot be read: {error}") from None
+
+
+def column(text: str) -> str:
+    """Text as a column can hold it: no NUL, and no stray surrogate from a file name."""
+    return text.encode(errors="replace").decode().replace("\0", "")
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[list[Event]]:
+    return msgspec.json.Decoder(list[Event])
+
+
+def _encode_leniently(events: list[Event]) -> bytes:
+    import json
+
+    plain = msgspec.to_builtins(events, enc_hook=repr)
+    return json.dumps(plain, ensure_ascii=False).encode(errors="replace")
+
+
+def _spend(session: str, run: str, turns: int, usage: Usage) -> Statement:
+    tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens
+    return _SPEND, (turns, *tokens, usage.usd, usage.usd, session, run, session, run)
+
+
+def _milestone(session: str, event: Event, row: int) -> list[Statement]:
+    run = event.run
+    match event:
+        case SessionOpened():
+            return [(_OPEN, (event.workspace, event.source, event.user, session))]
+        case RunStarted(spec=spec, at=at):
+            names = spec.agent.name, spec.model, column(spec.description)
+            item = spec.item and column(spec.item)
+            values = session, run, event.seq, spec.parent, *names, item, int(at // 86_400), at
+            return [(_START, (*values, session))]
+        case Prompted(text=text, origin="user" | "parent"):
+            searched = SEARCHED_OF_TOP if run == session else SEARCHED_OF_CHILD
+            title = one_line(text, 120)
+            return [(_TITLE, (title, session)), _words(session, text[:searched])]
+        case RunFinished(report=report):
+            finish = _FINISH, (report.status, event.at, row, session, run, session, run)
+            if run == session and report.text:
+                return [finish, _words(session, report.text[:SEARCHED_OF_TOP])]
+            return [finish]
+    return []
+
+
+def _words(session: str, text: str) -> Statement:
+    return _WORDS, (session, column(text).casefold())
