@@ -31,3 +31,7 @@ class ContextOverflow(ModelError):
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)
         self.window = window
+
+
+class WorkspaceError(ToolError):
+    """A snapshot, a worktree, a merge or an undo cannot be had."""

@@ -1,0 +1,182 @@
+"""A private git index of one folder. It tells quickly which files may differ from it."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from depute.core.errors import WorkspaceError
+from depute.workspace.contents import look
+from depute.workspace.git import Git, Repository, content_name, joined, split
+
+DEPENDENCY_FOLDERS = (".venv", "node_modules")
+# Never anybody's work, even where no ignore rule says so.
+_NEVER = (*DEPENDENCY_FOLDERS, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_GITLINK = "160000"
+
+
+class Index:
+    def __init__(self, git: Git, root: str, path: str, top: str | None = None) -> None:
+        """With `top`, the folder is a worktree, and its checkout writes the index."""
+        self.git = git
+        self.root = root
+        self.path = path
+        self._top = top
+        self._settled = False
+
+    @cached_property
+    def repository(self) -> Repository | None:
+        """The user's, unless it ignores the whole folder or names its objects by SHA-256."""
+        found = self.git.repository
+        if not found or not self.git.program:
+            return None
+        config = Path(found.common_dir, "config")
+        if config.is_file() and b"objectformat = sha256" in config.read_bytes().lower():
+            return None
+        folder = os.path.relpath(self.git.workspace, found.top)
+        ignored = folder != "." and self.git.run(
+            *("check-ignore", "--no-index", f"./{folder}"),
+            cwd=found.top,
+            accept=(0, 1),
+            GIT_WORK_TREE=found.top,
+        )
+        return None if ignored else found
+
+    @cached_property
+    def top(self) -> str:
+        return self._top or (self.repository.top if self.repository else self.root)
+
+    @cached_property
+    def prefix(self) -> str:
+        return "" if self.top == self.root else os.path.relpath(self.root, self.top) + "/"
+
+    def run(self, *arguments: str, feed: bytes = b"", index: str | None = None) -> bytes:
+        return self.git.run(
+            *arguments,
+            feed=feed,
+            cwd=self.root,
+            GIT_WORK_TREE=self.top,
+            GIT_INDEX_FILE=index or self.path,
+        )
+
+    def seed(self) -> list[str]:
+        """Start from the user's index, which spares reading the files that it has hashed.
+
+        Returns the tracked files whose entries cannot be trusted, and were dropped.
+        """
+        if not self.git.program:
+            return []
+        self.git.set_up()
+        for leftover in (f"{self.path}.lock", *(() if self._top else (self.path,))):
+            Path(leftover).unlink(missing_ok=True)
+        if self._top or not self.repository:
+            return []
+        try:
+            for shared in Path(self.repository.git_dir).glob("sharedindex.*"):
+                shutil.copy2(shared, self.git.contents.git_dir)
+            shutil.copy2(f"{self.repository.git_dir}/index", self.path)
+            doubtful = self._doubtful_entries()
+            self.remove(doubtful)
+        except (OSError, WorkspaceError):
+            Path(self.path).unlink(missing_ok=True)
+            return []
+        return doubtful
+
+    def _doubtful_entries(self) -> list[str]:
+        """Submodules, conflicts, entries that git is told not to look at, and files that a filter
+        or a line-end conversion made differ from their objects."""
+        entries = [entry.split("\t", 1) for entry in split(self.run("ls-files", "-z", "-s", "-v"))]
+        keys = "".join(f"{facts[9:49]}\n" for facts, _ in entries).encode()
+        sizes = self.git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", feed=keys)
+        doubtful = []
+        for (facts, name), size in zip(entries, sizes.splitlines(), strict=True):
+            plain = facts[0] == "H" and facts[-1] == "0" and facts[2:8] != _GITLINK
+            status = look(f"{self.root}/{name}")
+            if not (plain and status and status.st_size and size == b"%d" % status.st_size):
+                doubtful.append(name)
+        return doubtful
+
+    def candidates(self) -> dict[str, str | None]:
+        """Files that may differ from the index, each with the content that the index has."""
+        if not self.git.program:
+            return dict.fromkeys(self._walk())
+        self._settle()
+        with ThreadPoolExecutor(1) as beside:
+            untracked = beside.submit(self._untracked)
+            fields = split(self.run("diff-files", "-z", "--relative", "--ignore-submodules"))
+            found: dict[str, str | None] = dict.fromkeys(untracked.result())
+        for facts, name in zip(fields[::2], fields[1::2], strict=True):
+            mode, _, key, *_ = facts[1:].split()
+            found[name] = content_name(mode, key)
+        return found
+
+    def _settle(self) -> None:
+        """Git rereads each file that is as new as the index, until the index is written again."""
+        with suppress(FileNotFoundError):
+            if not self._settled and time.time() >= int(os.stat(self.path).st_mtime) + 1.1:
+                self.run("update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
+                self._settled = True
+
+    def _untracked(self) -> list[str]:
+        return self._with_nested(self.root, self.run("ls-files", "-z", "-o", *self.ignore_rules()))
+
+    def _with_nested(self, folder: str, listing: bytes) -> list[str]:
+        """Git lists a submodule or a nested repository as one name. Here its files are files."""
+        names = []
+        for name in split(listing):
+            if not name.endswith("/"):
+                names.append(name)
+            elif nested := Repository.at(f"{folder}/{name[:-1]}"):
+                inner = self.git.run(
+                    *("ls-files", "-z", "-c", "-o", *self.ignore_rules()),
+                    cwd=nested.top,
+                    accept=(0, 128),
+                    GIT_WORK_TREE=nested.top,
+                    GIT_INDEX_FILE=f"{nested.git_dir}/index",
+                )
+                names += [name + each for each in self._with_nested(nested.top, inner)]
+        return names
+
+    def ignore_rules(self) -> list[str]:
+        rules = ["--exclude-standard", *(f"--exclude={name}" for name in _NEVER)]
+        if self.repository and os.path.isfile(own := f"{self.repository.common_dir}/info/exclude"):
+            rules.append(f"--exclude-from={own}")
+        return rules
+
+    def _walk(self) -> Iterable[str]:
+        for folder, folders, files in os.walk(self.root):
+            folders[:] = [name for name in folders if name not in (".git", *_NEVER)]
+            yield from (f"{folder}/{name}"[len(self.root) + 1 :] for name in files)
+
+    def add(self, names: Collection[str]) -> None:
+        """Store these files as they are now."""
+        if names:
+            packed = ("-c", "core.bigFileThreshold=1") if len(names) > 100 else ()
+            update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            self.run(*packed, *update, feed=joined(names))
+            self._settled = False
+
+    def remove(self, names: Collection[str], index: str | None = None) -> None:
+        if names:
+            self.run(
+                "update-index", "--force-remove", "-z", "--stdin", feed=joined(names), index=index
+            )
+
+    def write_tree(self, hides: Callable[[str], bool]) -> str:
+        names = split(self.run("ls-files", "-z"))
+        hidden = [name for name in names if hides(name)]
+        if len(hidden) == len(names):
+            return self.git.line("mktree")
+        write = (
+            "write-tree",
+            "--missing-ok",
+            *([f"--prefix={self.prefix}"] if self.prefix else ()),
+        )
+        # On a copy, since rewriting an index that is as new as its files makes git reread them.
+        with self.git.scratch_index(like=self.path) as index:
+            self.remove(hidden, index)
+            return self.run(*write, index=index).decode().strip()
