@@ -1,0 +1,109 @@
+"""The one decision behind the gate: grant, deny rules, guards, mode."""
+
+from collections.abc import Callable, Iterable
+
+from depute.core.grant import MODES, Grant, Mode
+from depute.core.tool import Intent
+from depute.policy.bounds import bounds_of
+from depute.policy.files import judge_files
+from depute.policy.grants import why_not_named, why_not_skill, why_read_only
+from depute.policy.paths import Roots
+from depute.policy.rules import Rule, fold, parse_rules
+from depute.policy.verdict import ALLOW, TAINTED, Standing, Verdict, ask, deny
+from depute.policy.view import PathView
+
+__all__ = ["Policy", "Verdict"]
+
+
+class Policy:
+    """A session's mode and allow rules. Deny rules are part of each grant."""
+
+    def __init__(
+        self,
+        mode: Mode,
+        allow: Iterable[str],
+        *,
+        root: str,
+        user_home: str | None,
+        sandboxed: Callable[[], bool],
+        networked: bool = False,  # the sandbox lets every command reach the network
+    ) -> None:
+        self.mode = mode
+        self._roots = Roots(root, user_home)
+        self._sandboxed = sandboxed
+        self._networked = networked
+        self._allowed: tuple[Rule, ...] = ()
+        self._urls: set[int] = set()  # hashes, since pages hold many long URLs
+        self._views: dict[Grant, PathView] = {}
+        self._standings: dict[tuple[Grant, str, Mode], Standing] = {}
+        self.allow(allow)
+
+    def allow(self, rules: Iterable[str]) -> None:
+        self._allowed = tuple(dict.fromkeys((*self._allowed, *parse_rules(rules))))
+        self._standings.clear()
+
+    def mode_for(self, grant: Grant) -> Mode:
+        modes = [self.mode, *(layer.mode for layer in grant.layers if layer.mode)]
+        return min(modes, key=MODES.index)
+
+    def note_urls(self, text: str) -> None:
+        """Remember URLs that appeared verbatim: fetching one carries nothing out."""
+        if "://" in text:
+            from depute.policy.web import find_urls
+
+            self._urls.update(map(hash, find_urls(text)))
+
+    def view(self, grant: Grant) -> PathView:
+        if grant not in self._views:
+            self._views[grant] = PathView(grant, self._roots)
+        return self._views[grant]
+
+    def judge(self, grant: Grant, intent: Intent, untrusted: bool = False) -> Verdict:
+        tool, kind = intent.tool, intent.kind
+        standing = self._standings.get((grant, tool, self.mode)) or self._stand(grant, tool)
+        if standing.refusal:
+            return deny(standing.refusal)
+        if kind == "read" or kind == "edit":
+            return judge_files(standing, tool, intent.places, kind == "edit")
+        if kind == "command":
+            from depute.policy.commands.judge import judge_command
+
+            return judge_command(standing, intent, self._sandboxed(), self._networked, untrusted)
+        if kind == "fetch":
+            from depute.policy.web import judge_fetch, url_key
+
+            suspect = untrusted and hash(url_key(intent.url)) not in self._urls
+            return judge_fetch(standing, intent, suspect)
+        if kind == "act":
+            return _judge_act(standing, tool, untrusted)
+        reason = None
+        if intent.name and tool == "Skill":
+            reason = why_not_skill(grant, intent.name)
+        elif intent.name and kind == "delegate":
+            reason = bounds_of(grant, "Agent").why_not_name(intent.name)
+        return deny(reason) if reason else ALLOW
+
+    def _stand(self, grant: Grant, tool: str) -> Standing:
+        planning = "the session is in plan mode" if self.mode == "plan" else None
+        standing = self._standings[grant, tool, self.mode] = Standing(
+            grant=grant,
+            mode=self.mode_for(grant),
+            roots=self._roots,
+            view=self.view(grant),
+            allowed=self._allowed,
+            refusal=why_not_named(grant, tool),
+            read_only=why_read_only(grant) or planning,
+        )
+        return standing
+
+
+def _judge_act(standing: Standing, tool: str, untrusted: bool) -> Verdict:
+    if standing.read_only:
+        return deny(f"{tool} can change things, and {standing.read_only}. Report it instead.")
+    if standing.mode == "bypass":
+        return ALLOW
+    if untrusted:
+        return ask(f"{tool} could carry data out, and {TAINTED}.")
+    if any(rule.pattern is None and rule.names(fold(tool)) for rule in standing.allowed):
+        return ALLOW
+    return ask(f"{tool} can change things, so it needs approval.", tool)
