@@ -1,9 +1,9 @@
 """WebFetch and WebSearch. What does their work is imported on the first call."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from depute.core.config import Web
 from depute.core.errors import ToolError
