@@ -1,0 +1,47 @@
+"""The agents that ship with depute, and the rules that protect them."""
+
+import os
+from functools import cache
+
+from msgspec.structs import replace
+
+from depute.agents.definition import Definition, from_text
+from depute.agents.files import read_text
+from depute.agents.tool_names import tool_of
+from depute.core.agent import AgentSpec
+
+FOLDER = os.path.join(os.path.dirname(__file__), "builtin")
+NAMES = ("explorer", "plan", "code-reviewer", "advisor", "default", "editor", "general")
+ALIASES = {"explore": "explorer", "general-purpose": "general", "worker": "general"}
+SETTABLE = ("model", "effort", "skills", "mcpservers", "mcptools")
+
+
+@cache
+def shipped(name: str) -> Definition:
+    path = os.path.join(FOLDER, f"{name}.md")
+    return replace(from_text(read_text(path), path, "builtin"), path=None)
+
+
+def held_to(spec: AgentSpec, builtin: AgentSpec) -> AgentSpec:
+    """`spec` with no more than the built-in's grant."""
+    tools = spec.tools
+    if builtin.tools is not None:
+        allowed = builtin.tools
+        tools = allowed if tools is None else tuple(t for t in tools if tool_of(t) in allowed)
+    return replace(
+        spec,
+        tools=tools,
+        read_only=spec.read_only or builtin.read_only,
+        skills=_both(spec.skills, builtin.skills),
+        mcp_servers=_both(spec.mcp_servers, builtin.mcp_servers),
+        mcp_tools=builtin.mcp_tools or spec.mcp_tools,
+        can_spawn=False,
+        delegate_only=tuple(t for t in spec.delegate_only if tools is None or t in tools),
+        memory=None,
+    )
+
+
+def _both(ours: tuple[str, ...] | None, theirs: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    if ours is None or theirs is None:
+        return theirs if ours is None else ours
+    return tuple(name for name in ours if name in theirs)

@@ -1,0 +1,122 @@
+"""The fields that start programs. In a project, they apply only once it is trusted."""
+
+from typing import Any
+
+import msgspec
+
+from depute.agents.draft import Draft, NotUnderstood, flag, names, seconds, text
+from depute.agents.front_matter import plain_key
+from depute.core.agent import Hook
+from depute.core.config import McpServer
+
+_EVENTS: dict[str, Any] = {
+    "pretooluse": "PreToolUse",
+    "posttooluse": "PostToolUse",
+    "stop": "Stop",
+    "subagentstop": "Stop",
+}
+_UNTRUSTED = "is not applied until you run `depute trust`"
+
+
+def read_runtime(draft: Draft, value: Any) -> None:
+    runtime = text(value).lower()
+    if draft.trusted or runtime == "native":
+        draft.values["runtime"] = runtime
+    else:
+        draft.warnings.append(f"`runtime` {_UNTRUSTED}")
+
+
+def read_command(draft: Draft, value: Any) -> None:
+    import shlex
+
+    if not draft.trusted:
+        draft.warnings.append(f"`command` {_UNTRUSTED}")
+        return
+    try:
+        words = value if isinstance(value, list) else shlex.split(text(value))
+    except ValueError:
+        raise NotUnderstood("a command line") from None
+    draft.values["command"] = tuple(map(text, words))
+
+
+def read_hooks(draft: Draft, value: Any) -> None:
+    """Claude Code's map from events to groups of hooks, or a list of flat hooks."""
+    if not draft.trusted:
+        draft.warnings.append(f"`hooks` {_UNTRUSTED}")
+        return
+    if isinstance(value, dict):
+        value = [group | {"event": event} for event in value for group in _tables(value[event])]
+    hooks = []
+    for group in _tables(value):
+        for hook in (group | entry for entry in _tables(group.get("hooks", [{}]))):
+            spelled = text(hook.get("event"))
+            event = _EVENTS.get(plain_key(spelled))
+            kind = text(hook.get("type", "command"))
+            if event and kind == "command":
+                matcher = text(hook.get("matcher", ""))
+                timeout = seconds(hook.get("timeout", 60))
+                command = text(hook.get("command"))
+                hooks.append(Hook(event, command, "" if matcher == "*" else matcher, timeout))
+            elif event == "PreToolUse":
+                draft.narrow(f"a PreToolUse hook of type `{kind}` is not applied")
+            else:
+                draft.warnings.append(f"a {spelled} hook of type `{kind}` is not applied")
+    draft.values["hooks"] = tuple(hooks)
+
+
+def read_servers(draft: Draft, value: Any) -> None:
+    """Names of servers, definitions by name, or a list of both."""
+    chosen: list[str] = []
+    scopes: dict[str, list[str]] = {}
+    for item in value if isinstance(value, list) else [value]:
+        if not isinstance(item, dict):
+            if (listed := names(item)) is None:
+                return
+            chosen += listed
+            continue
+        for name, table in item.items():
+            server = table if isinstance(table, dict) else {"enabled": table}
+            if not flag(server.get("enabled", True)):
+                continue
+            chosen.append(name)
+            scopes[name] = _scope(draft, name, server)
+            if "command" in server or "url" in server:
+                _define(draft, name, server)
+    draft.values["mcp_servers"] = tuple(chosen)
+    if any(tools != ["*"] for tools in scopes.values()):
+        rules = (f"mcp__{name}__{tool}" for name in chosen for tool in scopes.get(name, ["*"]))
+        draft.values.setdefault("mcp_tools", tuple(rules))
+
+
+def _scope(draft: Draft, name: str, server: dict[str, Any]) -> list[str]:
+    disabled = names(server.get("disabled_tools", ()))
+    draft.deny(*(f"mcp__{name}__{tool}" for tool in (["*"] if disabled is None else disabled)))
+    tools = names(server.get("tools", server.get("enabled_tools", "*")))
+    if tools == []:
+        draft.deny(f"mcp__{name}__*")
+    return tools or ["*"]
+
+
+def _define(draft: Draft, name: str, server: dict[str, Any]) -> None:
+    if not draft.trusted:
+        draft.warnings.append(f"the inline MCP server `{name}` {_UNTRUSTED}")
+        return
+    known = {key: server[key] for key in McpServer.__struct_fields__ if key in server}
+    if "${{" in str(known):
+        draft.warnings.append(
+            f"the inline MCP server `{name}` is not applied: it uses GitHub's ${{{{ }}}} values"
+        )
+        return
+    try:
+        draft.servers[name] = msgspec.convert(known, McpServer, strict=False)
+    except msgspec.ValidationError as error:
+        draft.warnings.append(f"the inline MCP server `{name}` is not applied: {error}")
+    if rest := server.keys() - {*known, "type", "tools", "enabled_tools", "disabled_tools"}:
+        draft.warnings.append(f"not applied to MCP server `{name}`: {', '.join(sorted(rest))}")
+
+
+def _tables(value: Any) -> list[dict[str, Any]]:
+    tables = value if isinstance(value, list) else [value]
+    if not all(isinstance(table, dict) for table in tables):
+        raise NotUnderstood("a list of tables")
+    return tables
