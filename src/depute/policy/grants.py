@@ -3,7 +3,6 @@
 Each `why_not` gives None for yes, or else the layer that says no and how to change that.
 """
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,11 +12,20 @@ from depute.core.config import Source
 from depute.core.grant import Grant, Layer
 from depute.core.tool import Tool
 from depute.policy.bounds import bounds_of, denial
-from depute.policy.rules import PATTERNED, PRINCIPALS, Rule, among, fold, parse_rules
+from depute.policy.rules import (
+    PATTERNED,
+    PRINCIPALS,
+    Rule,
+    among,
+    fold,
+    mcp_prefix,
+    mcp_spelling,
+    parse_rules,
+)
 
 MAX_DEPTH = 3
 _OWN_TOOLS = "mcp__depute__"
-_UNLISTED = ("memory", "toolsearch")  # given only where needed, so no list has to name them
+_UNLISTED = ("memory", "toolsearch", "toolcall")  # given where needed, so no list names them
 
 
 def root_grant(ceilings: Sequence[Layer], source_name: str | None, source: Source | None) -> Grant:
@@ -179,7 +187,7 @@ def _why_no_children(grant: Grant) -> str | None:
 
 
 def _prefix(server: str) -> str:
-    return "mcp__" + re.sub(r"[^a-z0-9_*-]", "_", fold(server)) + "__"
+    return mcp_prefix(fold(server))
 
 
 def _mentions_mcp(rules: list[Rule]) -> bool:
@@ -204,4 +212,5 @@ def _has_tool(names: tuple[str, ...], tool: str) -> bool:
     """An entry is `tool`, `server/tool`, `server__tool` or `mcp__server__tool`."""
     server, _, short = tool.removeprefix("mcp__").partition("__")
     spellings = (tool, short, *(server + mark + short for mark in ("__", "/", ":", ".")))
+    names += tuple(mcp_spelling(name.strip()) for name in names)
     return any(among(spelling, names) for spelling in spellings)

@@ -53,12 +53,24 @@ def fold(text: str) -> str:
     return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
 
 
+def mcp_spelling(name: str) -> str:
+    """MCP names may hold punctuation that providers reject. It is written `_` everywhere."""
+    return re.sub(r"(?![\w*-])[\x00-\x7f]", "_", name)
+
+
+def mcp_prefix(server: str) -> str:
+    """How the names of a server's tools start. No server's is the start of another's."""
+    return f"mcp__{re.sub('_+', '_', mcp_spelling(server)).strip('_')}__"
+
+
 @lru_cache(maxsize=4096)
 def parse_rule(text: str) -> Rule:
     """Never fails: a malformed pattern is kept as it stands, and `check_rule` reports it."""
     text = text.strip()
     name, bracket, rest = text.partition("(")
     tool = fold(name.strip())
+    if tool.startswith("mcp__"):
+        tool = mcp_spelling(tool)
     pattern = rest.removesuffix(")").strip() if bracket else None
     if pattern in ("*", ":*"):
         pattern = None
@@ -81,7 +93,7 @@ def _problem(text: str) -> str | None:
     if len(text) > MAX_RULE:
         return f"is longer than {MAX_RULE:,} characters"
     rule = parse_rule(text)
-    if not re.fullmatch(r"[\w*.-]+", rule.tool):
+    if not re.fullmatch(r"[\w*.-]+", fold(text.partition("(")[0].strip())):
         return "does not start with one tool's name"
     if "(" in text and not text.endswith(")"):
         return "does not end with a closing bracket"
