@@ -31,6 +31,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     max_turns: int | None = None
     timeout: float | None = None
     background: bool = False
+    direct: bool = False  # the user started it, so no model awaits its report
     isolation: Isolation | None = None
     check: str | None = None
     fork_at: int | None = None  # the parent's turn whose context this run starts from
@@ -41,7 +42,8 @@ class RunSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class BaseEvent(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
-    run: str = ""  # set when the run records it
+    run: str = ""  # this and `agent` are set when the run records it
+    agent: str = ""
     seq: int = 0  # set by the commit; it grows within a session. 0: live only, never stored
     at: float = field(default_factory=time)
 
@@ -82,6 +84,13 @@ class Prompted(BaseEvent, kw_only=True, tag="prompted"):
     images: tuple[Image, ...] = ()
     origin: Literal["user", "parent", "child", "harness"] = "user"
     child: str | None = None  # the background child whose report this is
+    key: str | None = None  # a message with a key is sent once, even across a resume
+
+
+class Collected(BaseEvent, kw_only=True, tag="collected"):
+    """A call returns this child's report, so the waiting message that holds it is dropped."""
+
+    child: str
 
 
 class Delivered(BaseEvent, kw_only=True, tag="delivered"):
@@ -120,6 +129,7 @@ class CallStarted(BaseEvent, kw_only=True, tag="call_started"):
 class CallFinished(BaseEvent, kw_only=True, tag="call_finished"):
     position: int
     tool: str
+    summary: str = ""
     outcome: Outcome
 
 
@@ -135,7 +145,6 @@ class MapProgress(BaseEvent, kw_only=True, tag="map_progress"):
 
 class ApprovalAsked(BaseEvent, kw_only=True, tag="approval_asked"):
     id: str
-    agent: str
     ancestors: tuple[str, ...] = ()  # agent names, from the top down
     tool: str
     summary: str
@@ -181,6 +190,7 @@ Event = (
     | RunStarted
     | Phase
     | Prompted
+    | Collected
     | Delivered
     | Delta
     | Notice
