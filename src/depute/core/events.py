@@ -97,6 +97,10 @@ class Delivered(BaseEvent, kw_only=True, tag="delivered"):
     """All waiting messages entered the context."""
 
 
+class Tainted(BaseEvent, kw_only=True, tag="tainted"):
+    """A run that had read untrusted text sent this one a message."""
+
+
 class Delta(BaseEvent, kw_only=True, tag="delta"):
     """Live only: a piece of the reply that is streaming."""
 
@@ -192,6 +196,7 @@ Event = (
     | Prompted
     | Collected
     | Delivered
+    | Tainted
     | Delta
     | Notice
     | Replied

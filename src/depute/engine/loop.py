@@ -1,0 +1,81 @@
+"""The one loop. The main agent and every child run it."""
+
+from depute.core import events as ev
+from depute.core.errors import ContextOverflow
+from depute.engine.calls import answer_calls
+from depute.engine.halt import Halt
+from depute.engine.request import request
+from depute.engine.run import Run
+from depute.engine.window import is_full, open_prompt, shrink
+
+MAX_REPEATS = 5  # of one failing call
+MAX_OBJECTIONS = 2
+MAX_OVERFLOWS = 4
+
+
+async def converse(run: Run) -> None:
+    """Return once the run has given its answer. Any other ending raises."""
+    record, objections = run.record, 0
+    while True:
+        if record.calls:
+            await answer_calls(run)
+        if record.inbox:
+            run.log(ev.Delivered())
+        if record.reply_due:
+            _check_limits(run)
+            await _take_turn(run)
+        elif run.children or await run.start_owed():
+            await run.idle()
+        elif objection := await _objection(run):
+            if (objections := objections + 1) > MAX_OBJECTIONS:
+                raise Halt("failed", f"No usable answer: {objection}")
+            run.tell(objection)
+        elif not record.inbox:
+            return
+
+
+def _check_limits(run: Run) -> None:
+    record, limit = run.record, run.spec.max_turns
+    if limit is not None and record.turns - record.first_turn >= limit:
+        raise Halt("max_turns", f"Stopped at the limit of {limit} turns (maxTurns, --max-turns).")
+    for (tool, _), repeats in record.failures.items():
+        if repeats >= MAX_REPEATS:
+            raise Halt("failed", f"Stopped: the same {tool} call failed {repeats} times.")
+
+
+async def _take_turn(run: Run) -> None:
+    for overflows_left in reversed(range(MAX_OVERFLOWS)):
+        prompt = run.prompt or await open_prompt(run)
+        if is_full(run, prompt) and await shrink(run):
+            prompt = await open_prompt(run)
+        try:
+            reply = await request(run, prompt, run.model.info.max_output)
+        except ContextOverflow as error:
+            # Either the window or our count of tokens was wrong: assume a smaller window.
+            run.window = min(error.window or run.window, prompt.tokens * 4 // 5)
+            if not overflows_left or not await shrink(run):
+                raise
+        else:
+            run.streamed.clear()
+            return run.log(ev.Replied(reply=reply))
+
+
+async def _objection(run: Run) -> str | None:
+    """Why the last reply cannot stand as the answer."""
+    reply, schema = run.record.last_reply, run.spec.output_schema
+    if reply is None:
+        return None
+    if reply.stop == "refusal":
+        raise Halt("failed", "The model refused to answer.")
+    if reply.stop == "length":
+        return "The reply was cut off at the output limit. Go on from exactly where it stopped."
+    if not reply.text.strip() and not run.record.text.strip():
+        return "The reply was empty. Say what you did and what you found."
+    if schema is not None:
+        from depute.engine.output import parse
+
+        try:
+            run.output = parse(run.record.text, schema)
+        except ValueError as error:
+            return str(error)
+    return run.kit.hooks and await run.kit.hooks.stop(run.id, run.name, run.record.text)

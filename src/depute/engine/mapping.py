@@ -1,0 +1,125 @@
+"""One child for each item. Only those that can work exist, so any number of items fit."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+
+from msgspec.structs import replace
+
+from depute.core import events as ev
+from depute.core.agent import Task
+from depute.core.report import Receipt, Report
+from depute.core.text import one_line
+from depute.engine.halt import Halt, interrupted
+from depute.engine.run import Run
+
+MAX_ITEMS = 1_000_000
+PILOT = 10  # if this many first items all fail, the prompt or the set-up is at fault
+
+
+def task_for(template: Task, item: str) -> Task:
+    prompt = template.prompt.replace("{item}", item)
+    return replace(template, prompt=prompt, description=one_line(item, 60), item=item)
+
+
+def unstarted(parent: Run, key: str, task: Task, why: Halt) -> Report:
+    return Report(
+        id=f"{parent.id}.{key}",
+        agent=task.agent.name,
+        model=parent.model.name,
+        status=why.status,
+        description=task.description,
+        item=task.item,
+        error=why.error,
+        receipt=Receipt(),
+    )
+
+
+class Map:
+    def __init__(
+        self,
+        parent: Run,
+        key: str,
+        template: Task,
+        items: Sequence[str],
+        *,
+        direct: bool = False,
+        retry_failed: bool = False,
+    ) -> None:
+        self._parent, self._key, self._template, self._items = parent, key, template, items
+        self._direct, self._retry_failed = direct, retry_failed
+        self._progress = ev.MapProgress(map=f"{parent.id}.{key}", total=len(items))
+        self._failed_first = 0
+        self._live: set[Run] = set()
+        self.stopped: Halt | None = None
+
+    def stop(self, ending: Halt) -> None:
+        self.stopped = self.stopped or ending
+        for run in self._live:
+            run.stop(ending)
+
+    async def reports(self) -> AsyncGenerator[Report, None]:
+        """One for each item, as they end."""
+        waiting = enumerate(self._items)
+        ended: asyncio.Queue[Report | Exception] = asyncio.Queue()
+
+        async def worker() -> None:
+            try:
+                for index, item in waiting:
+                    ended.put_nowait(self._count(index, await self._one(index, item)))
+            except Exception as error:
+                ended.put_nowait(error)
+
+        self._parent.show(replace(self._progress))
+        width = min(len(self._items), self._parent.tree.limits.max_parallel)
+        workers = [asyncio.create_task(worker()) for _ in range(width)]
+        try:
+            for _ in self._items:
+                if isinstance(report := await ended.get(), Exception):
+                    raise report
+                yield report
+        finally:
+            left = list(self._live)
+            self.stop(interrupted())
+            for task in workers:
+                task.cancel()
+            await asyncio.gather(*workers, *(run.wait() for run in left), return_exceptions=True)
+
+    async def _one(self, index: int, item: str) -> Report:
+        parent, tree = self._parent, self._parent.tree
+        key, task = f"{self._key}-{index}", task_for(self._template, item)
+        run_id = f"{parent.id}.{key}"
+        child: Run | Report | None = tree.runs.get(run_id) or parent.record.reports.get(run_id)
+        if tree.purse.exhausted:
+            self.stopped = self.stopped or Halt("over_budget", tree.purse.exhausted, True)
+        if self.stopped:
+            child = child or unstarted(parent, key, task, self.stopped)
+        elif not isinstance(child, Run) and (record := parent.record.unfinished.get(run_id)):
+            child = tree.resume(record, parent)
+        elif isinstance(child, Report) and child.status != "completed" and self._retry_failed:
+            child = tree.resume(await tree.recall(parent, run_id), parent)
+        elif child is None:
+            try:
+                child = await tree.spawn(parent, key, task, self._direct)
+            except Halt as refusal:
+                self.stopped = refusal
+                child = unstarted(parent, key, task, refusal)
+        if isinstance(child, Report):
+            return await tree.collect(parent, child) or child
+        self._live.add(child)
+        try:
+            return await tree.collect(parent, child) or await child.wait()
+        finally:
+            self._live.discard(child)
+
+    def _count(self, index: int, report: Report) -> Report:
+        progress = self._progress
+        progress.done += 1
+        progress.usage += report.usage
+        if report.status != "completed":
+            progress.failed += 1
+            self._failed_first += index < PILOT
+        if self._failed_first == PILOT and progress.failed == progress.done and not self.stopped:
+            self.stopped = Halt("cancelled", f"Not started: the first {PILOT} items all failed.")
+        if not self.stopped or progress.done == progress.total:
+            self._parent.show(replace(progress))
+        return report

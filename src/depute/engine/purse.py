@@ -1,0 +1,121 @@
+"""The tree's one budget at work: requests wait, shrink or stop so that none can overshoot."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
+
+from depute.core.config import Limits
+from depute.core.messages import Usage
+from depute.core.model import Model
+from depute.engine.halt import Halt
+from depute.policy.budget import Budget, Meter
+
+AMPLE_OUTPUT = 8192  # with room for this much, a request goes instead of waiting for more
+LEAST_OUTPUT = 64
+ANSWER_TOKENS = 2000
+
+OnLimit = Callable[[str], Awaitable[bool]]
+
+
+def worst_case(model: Model, input_tokens: int, output_tokens: int) -> Usage:
+    return Usage(input_tokens, 0, output_tokens, model.worst_cost(input_tokens, output_tokens))
+
+
+class Purse:
+    def __init__(self, limits: Limits, lifetime: Limits | None, on_limit: OnLimit | None) -> None:
+        self.lifetime = Budget(lifetime) if lifetime else None
+        self._on_limit = on_limit
+        self._open = 0
+        self._queue = asyncio.Lock()
+        self._settled = asyncio.Event()
+        self.renew(limits)
+
+    def renew(self, limits: Limits) -> None:
+        """Begin a user request."""
+        self.budget = Budget(limits)
+        self.budgets = [self.budget, self.lifetime] if self.lifetime else [self.budget]
+        self.exhausted: str | None = None
+        self._declined = False
+
+    def try_reserve(self, worst: Usage, for_main: bool) -> bool:
+        if self._queue.locked() or self._short_of(worst, for_main):
+            return False
+        self._hold(worst)
+        return True
+
+    async def reserve(self, model: Model, worst: Usage, likely_input: int, for_main: bool) -> Usage:
+        """Wait for room, shrinking the output if need be. Only settled spend ends a run."""
+        wanted = worst.output_tokens
+        async with self._queue:
+            while True:
+                fitted = self._fit(model, worst.input_tokens, wanted, for_main)
+                if fitted.output_tokens >= min(wanted, AMPLE_OUTPUT):
+                    return self._hold(fitted)
+                if self._open:
+                    self._settled.clear()
+                    await self._settled.wait()
+                    continue
+                if fitted.output_tokens < LEAST_OUTPUT:
+                    fitted = self._fit(model, likely_input, wanted, for_main)
+                least = worst_case(model, likely_input, min(wanted, LEAST_OUTPUT))
+                if not (meter := self._short_of(least, for_main)):
+                    return self._hold(fitted)
+                if not await self._extend(meter):
+                    self.exhausted = f"Reached {meter}."
+                    raise Halt("over_budget", self.exhausted, resumable=True)
+
+    def settle(self, held: Usage, used: Usage) -> None:
+        self._open -= 1
+        for budget in self.budgets:
+            budget.reserve(held, -1)
+            budget.spend(used)
+        self._settled.set()
+
+    def keep_for_answer(self, model: Model, input_tokens: int) -> None:
+        for budget in self.budgets:
+            budget.keep(worst_case(model, input_tokens + ANSWER_TOKENS, ANSWER_TOKENS))
+
+    async def make_room(self, agents: int) -> None:
+        """Raise Halt unless that many more agents may start."""
+        for budget in self.budgets:
+            while budget.agents.left() < agents:
+                async with self._queue:
+                    if budget.agents.left() < agents and not await self._extend(budget.agents):
+                        left = int(budget.agents.left())
+                        raise Halt(
+                            "over_budget",
+                            f"Not started: {budget.agents} leaves room for {left} more.",
+                        )
+
+    def count_agent(self) -> None:
+        for budget in self.budgets:
+            budget.agents.spent += 1
+
+    def _short_of(self, usage: Usage, for_main: bool) -> Meter | None:
+        for budget in self.budgets:
+            if meter := budget.short_of(usage, for_main):
+                return meter
+        return None
+
+    def _fit(self, model: Model, input_tokens: int, wanted: int, for_main: bool) -> Usage:
+        def too_much(output: int) -> bool:
+            return bool(self._short_of(worst_case(model, input_tokens, output), for_main))
+
+        output = bisect_left(range(1, wanted + 1), True, key=too_much)
+        return worst_case(model, input_tokens, output)
+
+    def _hold(self, usage: Usage) -> Usage:
+        self._open += 1
+        for budget in self.budgets:
+            budget.reserve(usage)
+        return usage
+
+    async def _extend(self, meter: Meter) -> bool:
+        """Offer the user as much again. A lifetime budget is the host's, and is never raised."""
+        offer = self._on_limit and not self._declined and meter.step
+        if self._on_limit and offer and meter in vars(self.budget).values():
+            if await self._on_limit(f"Reached {meter}."):
+                meter.limit += meter.step
+                return True
+            self._declined = True
+        return False

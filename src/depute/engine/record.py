@@ -1,0 +1,137 @@
+"""A run's state, derived from its events by the same code while it runs and when it is replayed."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from depute.core import events as ev
+from depute.core.messages import Message, Reply, ToolCall, ToolResult, Usage, UserMessage
+from depute.core.report import Report
+from depute.core.tool import Outcome
+from depute.engine.receipt import Evidence
+
+
+class Record:
+    def __init__(self, spec: ev.RunSpec, parent: "Record | None" = None) -> None:
+        self.spec = spec
+        self.parent = parent
+        self.evidence = Evidence()
+        self.usage = Usage()
+        self.turns = 0
+        self.first_turn = 0  # `turns` when it was last started; the turn limit counts from here
+        self.text = ""
+        self.last_reply: Reply | None = None
+        self.reply_due = False
+        self.inbox: list[ev.Prompted] = []
+        self.keys: frozenset[str] = frozenset()
+        self.calls: tuple[ToolCall, ...] = ()  # of the latest reply, until all are answered
+        self.outcomes: dict[int, Outcome] = {}
+        self.in_flight: dict[int, ev.CallStarted] = {}  # effectful calls with no outcome yet
+        self.failures: dict[tuple[str, str], int] = {}  # turns that a call failed in, unbroken
+        self.reports: dict[str, Report] = {}  # of children that have ended
+        self.unfinished: dict[str, Record] = {}  # children that a resume would carry on
+        self.ended: ev.RunFinished | None = None
+        self.evidence.untrusted = spec.untrusted
+        if parent and spec.fork_at is not None:
+            self.evidence.seen |= parent.evidence.seen
+            self.evidence.versions |= parent.evidence.versions
+
+    @property
+    def report(self) -> Report | None:
+        return self.ended and replace(self.ended.report, children=list(self.reports.values()))
+
+    def apply(self, event: ev.Event) -> Sequence[Message]:
+        """Take in an event, and return the messages that it adds to the context."""
+        match event:
+            case ev.CallStarted():
+                if event.effectful:
+                    self.in_flight[event.position] = event
+            case ev.CallFinished():
+                return self._answered(event)
+            case ev.Replied():
+                return self._replied(event.reply)
+            case ev.Prompted():
+                self.inbox.append(event)
+                if event.key:
+                    self.keys |= {event.key}
+            case ev.Delivered():
+                waiting, self.inbox, self.reply_due = self.inbox, [], True
+                return [UserMessage(message.text, message.images) for message in waiting]
+            case ev.RunStarted():
+                self._started(event.spec)
+            case ev.RunFinished():
+                self._finished(event)
+            case ev.Collected():
+                self.inbox = [message for message in self.inbox if message.child != event.child]
+            case ev.Tainted():
+                self.evidence.untrusted = True
+            case ev.Spent():
+                self._spend(event.usage)
+            case ev.Checked():
+                self.evidence.checks.append(event.check)
+            case ev.Merged():
+                self.evidence.merge = event.merge
+                self.evidence.add_changes(event.changes)
+        return ()
+
+    def _started(self, spec: ev.RunSpec) -> None:
+        self.spec, self.ended, self.first_turn = spec, None, self.turns
+        self.evidence.untrusted |= spec.untrusted
+        self.failures.clear()
+        if self.parent:
+            self.parent.unfinished[spec.id] = self
+
+    def _replied(self, reply: Reply) -> Sequence[Message]:
+        last = self.last_reply
+        continued = last and last.stop == "length" and not last.calls
+        self.text = self.text + reply.text if continued else reply.text or self.text
+        self.turns += 1
+        self.last_reply, self.calls, self.reply_due = reply, reply.calls, False
+        self._spend(reply.usage)
+        return (reply,)
+
+    def _answered(self, event: ev.CallFinished) -> Sequence[Message]:
+        self.evidence.add(event.tool, event.outcome)
+        self.in_flight.pop(event.position, None)
+        self.outcomes[event.position] = event.outcome
+        if len(self.outcomes) < len(self.calls):
+            return ()
+        results = [
+            ToolResult(call.id, outcome.text, outcome.is_error, outcome.images)
+            for position, call in enumerate(self.calls)
+            for outcome in (self.outcomes[position],)
+        ]
+        if all(result.is_error for result in results):
+            for key in {(call.name, call.arguments) for call in self.calls}:
+                self.failures[key] = self.failures.get(key, 0) + 1
+        else:
+            self.failures.clear()
+        self.calls, self.reply_due = (), True
+        self.outcomes.clear()
+        return results
+
+    def _spend(self, usage: Usage) -> None:
+        self.usage += usage
+        if self.parent:
+            self.parent._spend(usage)
+
+    def _finished(self, event: ev.RunFinished) -> None:
+        self.ended = event
+        if (parent := self.parent) and (report := self.report):
+            parent.reports[report.id] = report
+            if not event.resumable:
+                parent.unfinished.pop(report.id, None)
+            if not self.spec.direct:
+                parent.evidence.seen |= self.evidence.seen
+                parent.evidence.untrusted |= self.evidence.untrusted
+
+
+def replay(events: Iterable[ev.Event]) -> Record | None:
+    """The record of the first run in `events`, with all that its descendants add to it."""
+    records: dict[str, Record] = {}
+    for event in events:
+        if isinstance(event, ev.RunStarted) and event.run not in records:
+            records[event.run] = Record(event.spec, records.get(event.spec.parent or ""))
+        if record := records.get(event.run):
+            record.apply(event)
+    return next(iter(records.values()), None)

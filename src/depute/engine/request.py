@@ -1,0 +1,43 @@
+"""One model request: take a slot, reserve its cost, commit the record, send, settle."""
+
+from asyncio import CancelledError
+
+from depute.core.messages import Reply, Usage
+from depute.engine.prompt import Prompt
+from depute.engine.purse import worst_case
+from depute.engine.run import Run
+
+LEAST_ROOM = 256
+
+
+class _Silent:
+    def delta(self, text: str, thinking: bool = False) -> None: ...
+    def retrying(self, reason: str) -> None: ...
+
+
+async def request(run: Run, prompt: Prompt, max_output: int, aside: bool = False) -> Reply:
+    """An `aside` is no part of the conversation, so nobody sees it stream."""
+    model, purse, is_main = run.model, run.tree.purse, run.parent is None
+    if not run.has_slot:
+        await run.take_slot()
+    tokens = prompt.tokens
+    output = min(max_output, model.info.max_output, max(LEAST_ROOM, run.window - tokens))
+    held = worst_case(model, prompt.most_tokens, output)
+    if is_main:
+        purse.keep_for_answer(model, tokens)
+    if not purse.try_reserve(held, is_main):
+        with run.clock_paused():
+            held = await purse.reserve(model, held, tokens, is_main)
+    used = Usage()
+    try:
+        await run.tree.writer.committed()
+        reply = await prompt.thread.reply(held.output_tokens, _Silent() if aside else run)
+        used = reply.usage
+        if not used.tokens:  # a server that reports no usage must not make the budget endless
+            used = worst_case(model, tokens, len(reply.text) // 3)
+        return reply
+    except CancelledError:
+        used = worst_case(model, tokens, 0)  # providers bill a request that is abandoned
+        raise
+    finally:
+        purse.settle(held, used)
