@@ -35,3 +35,12 @@ class ContextOverflow(ModelError):
 
 class WorkspaceError(ToolError):
     """A snapshot, a worktree, a merge or an undo cannot be had."""
+
+
+class Outdated(WorkspaceError):
+    """Changes were not applied, because these paths are no longer what they started from."""
+
+    def __init__(self, paths: list[str]) -> None:
+        more = f" and {len(paths) - 10:,} more" if len(paths) > 10 else ""
+        super().__init__(f"{', '.join(paths[:10])}{more} changed since")
+        self.paths = paths

@@ -5,12 +5,14 @@ import stat
 from contextlib import suppress
 
 
-def write_atomic(path: str | os.PathLike[str], data: bytes, mode: int | None = None) -> None:
+def write_atomic(
+    path: str | os.PathLike[str], data: bytes, mode: int | None = None, *, follow: bool = True
+) -> None:
     """Write through links and make missing folders. Without `mode`, the file keeps its own."""
-    target = os.path.realpath(path)
+    target = os.path.realpath(path) if follow else os.path.abspath(path)
     folder = os.path.dirname(target)
     try:
-        old = os.stat(target)
+        old = os.lstat(target)
     except FileNotFoundError:
         old = None
         os.makedirs(folder, exist_ok=True)

@@ -55,9 +55,11 @@ class Contents:
                 return stamp(status) if os.path.lexists(path) else None
         return f"{mode}:{self.put(data, status.st_mode, store)}"
 
-    def put(self, data: bytes, permissions: int = 0o666, store: bool = True) -> str:
+    def put(
+        self, data: bytes, permissions: int = 0o666, store: bool = True, kind: bytes = b"blob"
+    ) -> str:
         """The object takes the file's permissions, so that a private file comes back private."""
-        blob = b"blob %d\0%b" % (len(data), data)
+        blob = b"%b %d\0%b" % (kind, len(data), data)
         key = hashlib.sha1(blob, usedforsecurity=False).hexdigest()
         if store and not os.path.exists(path := self._path(key)):
             os.makedirs(self.store, 0o700, exist_ok=True)

@@ -1,22 +1,27 @@
 """The folder that runs work in: the user's workspace, or a worktree made from it."""
 
 import os
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from depute.core.config import Config
-from depute.core.tool import Place
+from depute.core.tool import Change, Place, View
+from depute.core.workspace import Ran, Work
 from depute.workspace.guard import PathGuard
+from depute.workspace.threads import offload
 
 if TYPE_CHECKING:
     from depute.workspace.changes import Changes
     from depute.workspace.contents import Contents
     from depute.workspace.git import Git
     from depute.workspace.index import Index
+    from depute.workspace.merge import GitTrees
     from depute.workspace.scanner import Scanner
     from depute.workspace.shell import Shell
+    from depute.workspace.worktree import GitWorktree
 
 
 class Folder:
@@ -96,8 +101,25 @@ class Folder:
 
         return Changes(self.contents, scanner)
 
-    def locate(self, path: str) -> Place:
-        return self.guard.locate(path)
+    @cached_property
+    def trees(self) -> "GitTrees":
+        from depute.workspace.merge import GitTrees
+
+        return GitTrees(self.workspace.index)
+
+    @cached_property
+    def plan(self) -> str:
+        """Where an `apply` under way saves what it is doing."""
+        key = zlib.crc32(os.fsencode(self.guard.root))
+        return f"{self.home}/applying/{os.path.basename(self.guard.root)[:40]}-{key:08x}"
+
+    @property
+    def workspace(self) -> "Folder":
+        """The user's own folder."""
+        return self
+
+    def locate(self, path: str, *, follow: bool = True) -> Place:
+        return self.guard.locate(path, follow=follow)
 
     def count_lines(self, place: Place) -> int | None:
         return self.guard.count_lines(place)
@@ -105,3 +127,51 @@ class Folder:
     async def release(self, run: str) -> None:
         if "shell" in self.__dict__:
             await self.shell.release(run)
+
+    async def check(
+        self, command: str, *, owner: str, view: View, read_only: bool, timeout: float
+    ) -> Ran:
+        try:
+            # Watched, so that no other command is blamed for what it writes.
+            async with self.changes.watch(view):
+                return await self.shell.run(
+                    command, owner=owner, view=view, read_only=read_only, timeout=timeout
+                )
+        finally:
+            await self.shell.release(owner)
+
+    async def snapshot(self, view: View, also: Collection[str] = ()) -> str:
+        from depute.workspace.worktree import require_repository
+
+        await offload(require_repository, self.workspace)
+        return await self.changes.snapshot(view, also)
+
+    async def apply(self, changes: Sequence[Change]) -> None:
+        from depute.workspace.apply import apply
+
+        if not changes:
+            return
+        await offload(self.git.own, [change.after for change in changes])
+        async with self.changes.unobserved():
+            await offload(apply, self.guard.root, self.contents, changes, self.plan)
+            for change in changes:
+                self.changes.wrote(change)
+
+    async def recover(self) -> None:
+        if os.path.exists(self.plan):
+            from depute.workspace.apply import recover
+
+            await offload(recover, self.guard.root, self.plan)
+
+    async def branch(self, name: str, work: Work, view: View) -> "GitWorktree":
+        from depute.workspace.worktree import GitWorktree
+
+        worktree = await offload(GitWorktree, self.workspace, name)
+        await offload(worktree.check_out, work, view.hides)
+        return worktree
+
+    async def reopen(self, name: str, view: View) -> "GitWorktree | None":
+        from depute.workspace.worktree import GitWorktree
+
+        worktree = await offload(GitWorktree, self.workspace, name)
+        return worktree if await worktree.take_up(view) else None

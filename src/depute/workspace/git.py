@@ -35,11 +35,6 @@ _CONFIG = """\
     compression = 1
 [checkout]
     workers = 0
-[commit]
-    gpgSign = false
-[user]
-    name = depute
-    email = depute@localhost
 """
 _RAW_BYTES = "* -text -filter -ident !eol !working-tree-encoding !merge !diff\n"
 _NO_PROGRAMS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
@@ -134,6 +129,18 @@ class Git:
             self.run(*arguments, feed=b"", cwd=None, accept=(0,), **variables)
         ).strip()
 
+    def in_repository(
+        self, *arguments: str, feed: bytes = b"", accept: tuple[int, ...] = (0,)
+    ) -> bytes:
+        """Run in the user's repository: only to read refs, and to keep unmerged work there."""
+        if not self.repository:
+            raise WorkspaceError("the workspace is not in a git repository")
+        return self.run(*arguments, feed=feed, accept=accept, GIT_DIR=self.repository.git_dir)
+
+    @cached_property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, self.line("version").split()[2].split(".")[:2]))
+
     def set_up(self) -> None:
         with self._setting_up:
             if self._ready:
@@ -180,6 +187,6 @@ def write_files(folder: str, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}.{os.getpid()}")
+        draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
         draft.write_bytes(os.fsencode(text))
         draft.replace(path)

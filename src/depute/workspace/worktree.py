@@ -1,0 +1,200 @@
+"""A run's own copy of the workspace.
+
+It is not registered with the user's repository, so it shares no index, stash or hooks with it,
+and leaves nothing there. It lives in the session's store:
+
+    worktrees/NAME/state.json   the tree that it started from; written once the checkout is whole
+    worktrees/NAME/index        its private index
+    worktrees/NAME/tree/        the files, and a small `.git` for the run's own git commands
+"""
+
+import os
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from depute.core.errors import WorkspaceError
+from depute.core.files import write_atomic
+from depute.core.tool import View
+from depute.core.workspace import Work
+from depute.workspace.folder import Folder
+from depute.workspace.git import Repository, read_line, split, write_files
+from depute.workspace.index import DEPENDENCY_FOLDERS, Index
+from depute.workspace.threads import offload
+
+_DEPENDENCIES = (
+    *DEPENDENCY_FOLDERS,
+    *("vendor", "deps", "Pods", "bower_components", ".bundle", ".yarn", ".pixi", "__pypackages__"),
+)
+# What an editable install builds among the sources: extension modules, a generated version file.
+_BUILT_IN_PLACE = (".py", ".so", ".dylib", ".node")
+
+
+class _State(msgspec.Struct):
+    base: str
+    borrowed: list[str]
+    becoming: str | None = None  # the tree that a `reset` under way leads to
+    notes: dict[str, str] = {}
+
+
+class GitWorktree(Folder):
+    """Implements `core.workspace.Worktree`."""
+
+    def __init__(self, workspace: Folder, name: str) -> None:
+        self._workspace = workspace
+        self._place = Path(os.path.realpath(workspace.store), "worktrees", name)
+        self._top = self._place / "tree"
+        super().__init__(
+            self._top / workspace.index.prefix,
+            config=workspace.config,
+            env=workspace.env,
+            home=workspace.home,
+            user_home=workspace.user_home,
+            store=workspace.store,
+            hidden_variables=workspace.hidden_variables,
+            mount=Path(workspace.git.workspace),
+        )
+        self.base = ""
+        self.notes: dict[str, str] = {}
+        self.contents, self.git = workspace.contents, workspace.git
+        self.index = Index(self.git, str(self.root), str(self._place / "index"), str(self._top))
+        self.plan = str(self._place / "applying")
+
+    @property
+    def workspace(self) -> Folder:
+        return self._workspace
+
+    def check_out(self, work: Work, hides: Callable[[str], bool]) -> None:
+        self._delete()
+        try:
+            self.root.mkdir(parents=True)
+            with ThreadPoolExecutor(1) as beside:
+                ignored = beside.submit(self._ignored)
+                self.git.run(
+                    *(
+                        "read-tree",
+                        "-u",
+                        f"--prefix={self.index.prefix}" if self.index.prefix else "-m",
+                    ),
+                    work.tree,
+                    cwd=str(self._top),
+                    GIT_WORK_TREE=str(self._top),
+                    GIT_INDEX_FILE=self.index.path,
+                )
+            self.borrowed = [*self._borrow(ignored.result(), hides), *self._make_repository()]
+            self.base = work.base
+            self._save()
+        except BaseException:
+            self._delete()
+            raise
+
+    async def take_up(self, view: View) -> bool:
+        """Carry on from what is on disk, if a whole worktree is there."""
+        try:
+            state = msgspec.json.decode((self._place / "state.json").read_bytes(), type=_State)
+        except FileNotFoundError:
+            return False
+        self.base, self.borrowed, self.notes = state.base, state.borrowed, state.notes
+        await self.recover()
+        if state.becoming:
+            await self.reset(Work(state.base, state.becoming), view)
+        return True
+
+    def note(self, **notes: str) -> None:
+        self.notes |= notes
+        self._save()
+
+    async def reset(self, work: Work, view: View) -> None:
+        self.base = work.base
+        self._save(becoming=work.tree)
+        changes = await self.trees.difference(await self.snapshot(view), work.tree)
+        # A snapshot leaves out the ignored and secret files that a run wrote on purpose.
+        if unseen := [each.path for each in changes if not each.before and each.after]:
+            changes = await self.trees.difference(await self.snapshot(view, unseen), work.tree)
+        await self.apply(changes)
+        self._save()
+
+    async def remove(self) -> None:
+        await offload(self._delete)
+
+    def _save(self, becoming: str | None = None) -> None:
+        state = _State(self.base, list(self.borrowed), becoming, self.notes)
+        write_atomic(self._place / "state.json", msgspec.json.encode(state))
+
+    def _delete(self) -> None:
+        (self._place / "state.json").unlink(missing_ok=True)
+        shutil.rmtree(self._place, ignore_errors=True)
+        if self._place.exists():  # some tools make their folders read-only
+            for folder, folders, _ in os.walk(self._place):
+                for inner in (f"{folder}/{name}" for name in folders):
+                    if not os.path.islink(inner):
+                        with suppress(OSError):
+                            os.chmod(inner, 0o700)
+            shutil.rmtree(self._place, ignore_errors=True)
+
+    def _ignored(self) -> list[str]:
+        index = self._workspace.index
+        return split(index.run("ls-files", "-z", "-o", "-i", "--directory", *index.ignore_rules()))
+
+    def _borrow(self, ignored: list[str], hides: Callable[[str], bool]) -> list[str]:
+        """Copy the few ignored files that code needs, and name the folders to mount."""
+        borrowed = []
+        for name in (entry.rstrip("/") for entry in ignored):
+            source, target = Path(self.git.workspace, name), self.root / name
+            if hides(name) or os.path.lexists(target) or target.parent.resolve() != target.parent:
+                continue
+            if source.is_dir():
+                if source.name in _DEPENDENCIES or (source / "pyvenv.cfg").exists():
+                    borrowed.append(name)
+            elif name.endswith(_BUILT_IN_PLACE) and target.parent.is_dir():
+                shutil.copy2(source, target, follow_symlinks=False)
+        above = Path(self.index.prefix).parents if self.index.prefix else ()
+        for rules in (folder / ".gitignore" for folder in above):
+            with suppress(FileNotFoundError):
+                shutil.copy(Path(self._workspace.index.top, rules), self._top / rules)
+        return borrowed
+
+    def _make_repository(self) -> list[str]:
+        """A `.git` with the user's branches and history. Returns the folder that it borrows."""
+        user = require_repository(self._workspace)
+        git_dir, objects = f"{self._top}/.git", f"{user.common_dir}/objects"
+        refs = self.git.in_repository(
+            *("for-each-ref", "--format=%(objectname) %(refname)"),
+            *("refs/heads", "refs/tags", "refs/remotes"),
+        )
+        head = self.git.in_repository(
+            "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", accept=(0, 128)
+        ).split()
+        commit, branch = map(os.fsdecode, head) if len(head) == 2 else ("", "refs/heads/main")
+        files = {
+            "HEAD": f"{commit}\n" if branch == "HEAD" else f"ref: {branch}\n",
+            "packed-refs": os.fsdecode(refs),
+            "config": "[core]\n\trepositoryFormatVersion = 0\n",
+            "objects/info/alternates": f"{objects}\n",
+            "info/exclude": read_line(f"{user.common_dir}/info/exclude"),
+        }
+        if shallow := read_line(f"{user.common_dir}/shallow"):
+            files["shallow"] = f"{shallow}\n"
+        write_files(git_dir, files)
+        os.mkdir(f"{git_dir}/refs")
+        if commit:
+            with suppress(WorkspaceError):  # a partial clone may lack the trees
+                self.index.run("read-tree", "-i", "-m", f"--index-output={git_dir}/index", commit)
+        # In the sandbox this folder covers the workspace, and with it the user's objects.
+        return [".git/objects"] if objects == f"{self.git.workspace}/.git/objects" else []
+
+
+def require_repository(workspace: Folder) -> Repository:
+    if repository := workspace.index.repository:
+        if workspace.git.version < (2, 38):
+            raise WorkspaceError("merging needs git 2.38 or later")
+        return repository
+    if not workspace.git.program:
+        raise WorkspaceError("git is not installed")
+    if workspace.git.repository:
+        raise WorkspaceError("the workspace's git repository ignores it, or uses SHA-256")
+    raise WorkspaceError(f"{workspace.root} is not in a git repository (`git init` makes one)")
