@@ -93,6 +93,7 @@ class Action(Struct):
     intent: Intent
     run: Callable[[Permit], Awaitable[Outcome]]
     preview: Callable[[], str] | None = None  # what an approver sees, such as a diff
+    arguments: str | None = None  # what hooks see, where the call wraps another tool's
 
 
 class View(Protocol):

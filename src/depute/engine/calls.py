@@ -80,8 +80,9 @@ def _prepare(run: Run, position: int, call: ToolCall) -> Action | None:
 
 async def _perform(run: Run, position: int, call: ToolCall, action: Action) -> None:
     intent, hooks = action.intent, run.kit.hooks
+    arguments = action.arguments or call.arguments
     try:
-        permit = await authorise(run, intent, action.preview, call.arguments)
+        permit = await authorise(run, intent, action.preview, arguments)
         effectful = has_effects(run, intent)
         summary = run.tree.clean(intent.summary)
         run.log(
@@ -103,7 +104,7 @@ async def _perform(run: Run, position: int, call: ToolCall, action: Action) -> N
     for path in outcome.read:
         for source, text in run.kit.instructions_for(path):
             run.tell(f'<instructions from="{source}">\n{text}\n</instructions>', key=source)
-    if hooks and (said := await hooks.after(run.id, run.name, intent.tool, call.arguments, outcome)):
+    if hooks and (said := await hooks.after(run.id, run.name, intent.tool, arguments, outcome)):
         run.tell(f"A hook on {intent.tool} says: {said}")
 
 

@@ -5,7 +5,7 @@ The request's own tool list never changes, so its cached prefix survives a searc
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any
@@ -63,7 +63,7 @@ class ToolSearch(Tool[SearchArguments]):
         """Rare words count for more, and words in a name for more than in a description."""
         if exact := [tool for tool in self._tools if query in (tool.name, tool.listed.name)]:
             return exact
-        scores: dict[int, float] = Counter()
+        scores: dict[int, float] = defaultdict(float)
         for word in dict.fromkeys(_words(query)):
             holders = [n for n, (name, text) in enumerate(self._texts) if word in name + text]
             for n in holders:

@@ -52,4 +52,4 @@ class McpTool(Tool[dict[str, Any]]):
 
         shown = msgspec.json.encode(arguments).decode()
         intent = Intent(self.name, "act" if self.writes else "query", one_line(shown))
-        return Action(intent, run, lambda: msgspec.json.format(shown))
+        return Action(intent, run, lambda: msgspec.json.format(shown), shown)

@@ -26,7 +26,7 @@ def _markdown(html: bytes, charset: str | None, url: str) -> str:
     title = page.title.get_text(strip=True) if page.title else ""
     for tag in page.find_all(_NO_CONTENT):
         tag.extract()
-    base = tag["href"] if (tag := page.find("base", href=True)) else ""
+    base = marker["href"] if (marker := page.find("base", href=True)) else ""
     for tag in page.find_all(["a", "img"]):
         attribute = "href" if tag.name == "a" else "src"
         if target := str(tag.attrs.pop(attribute, "")):
