@@ -75,6 +75,10 @@ def from_fields(
     draft = Draft(trusted, copilot)
     read_fields(draft, fields)
     values = draft.values
+    if not trusted and values.get("memory") == "user":
+        # Or it could read, and plant, the notes of the user's own agent of the same name.
+        values["memory"] = "local"
+        draft.warnings.append("`memory: user` is kept to this project until you run `depute trust`")
     if not values.get("name"):
         values["name"] = re.sub(r"(?i)(\.agent)?\.(md|toml)$", "", os.path.basename(path or ""))
     check_name(values["name"])
