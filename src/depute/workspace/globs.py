@@ -1,0 +1,122 @@
+"""Globs and .gitignore rules as regular expressions that cannot backtrack for long."""
+
+import re
+
+from depute.core.errors import ToolError
+
+MAX_CHOICES = 256
+MAX_DEEP_WILDCARDS = 4
+
+
+def expand(glob: str) -> list[str]:
+    """One glob for each choice in its braces."""
+    done: list[str] = []
+    waiting = [glob]
+    while waiting:
+        glob = waiting.pop()
+        if braces := re.search(r"(?<!\\)\{([^{}]*)\}", glob):
+            before, after = glob[: braces.start()], glob[braces.end() :]
+            waiting += [before + choice + after for choice in braces[1].split(",")]
+        else:
+            done.append(glob)
+        if len(done) + len(waiting) > MAX_CHOICES:
+            raise ToolError(f"A glob may hold at most {MAX_CHOICES} choices in braces.")
+    return done
+
+
+def split_folder(glob: str) -> tuple[str, str]:
+    """The folder that a glob starts with, and the glob to use inside it."""
+    folder = re.split(r"[*?[{!\\]", glob)[0]
+    folder = folder[: folder.rfind("/") + 1]
+    return folder, glob[max(len(folder) - 1, 0) :]
+
+
+def translate(glob: str, *, lenient: bool = False) -> str:
+    """A glob without a slash matches a name at any depth; a leading slash anchors one.
+
+    `lenient` also takes brackets and braces as text, for paths such as app/[id]/page.tsx.
+    """
+    choices = {*expand(glob), glob} if lenient else set(expand(glob))
+    return "|".join(_path(choice, lenient) for choice in sorted(choices))
+
+
+def _path(glob: str, lenient: bool) -> str:
+    glob = re.sub(r"(^|/)(\*\*/)+", r"\1**/", glob.lstrip("/") if "/" in glob else f"**/{glob}")
+    *folders, last = glob.split("/")
+    if folders.count("**") > MAX_DEEP_WILDCARDS:
+        raise ToolError(f"A glob may hold `**` at most {MAX_DEEP_WILDCARDS} times.")
+    start = "".join("(?:.*/)?" if part == "**" else f"{_name(part, lenient)}/" for part in folders)
+    return start + (".+" if last == "**" else _name(last, lenient))
+
+
+def _name(glob: str, lenient: bool) -> str:
+    runs = [""]  # what stands between the stars
+    for token in re.findall(r"(?s)\*+|\\.|\[[!^]?+.[^]]*\]|.", glob):
+        if token[0] == "*":
+            runs.append("")
+        elif token == "?":
+            runs[-1] += "[^/]"
+        elif token[0] == "[" and len(token) > 1:
+            negated = token[1] in "!^"
+            members = re.escape(token[1 + negated : -1]).replace(r"\-", "-")
+            choice = f"[^/{members}]" if negated else f"[{members}]"
+            runs[-1] += f"(?:{re.escape(token)}|{choice})" if lenient else choice
+        else:
+            runs[-1] += re.escape(token[-1])
+    if len(runs) == 1:
+        return runs[0]
+    # The first fit of each middle run is as good as any, so it is never tried again.
+    return runs[0] + "".join(f"(?>[^/]*?{run})" for run in runs[1:-1]) + f"[^/]*{runs[-1]}"
+
+
+class Globs:
+    """Which files a search wants. Globs that start with `!` leave files and folders out."""
+
+    def __init__(self, *globs: str) -> None:
+        globs = tuple(re.sub(r"^(!?)\./", r"\1/", glob) for glob in globs)
+        self._wanted = [glob + "**" * glob.endswith("/") for glob in globs if glob[:1] != "!"]
+        unwanted = [glob[1:].rstrip("/") for glob in globs if glob[:1] == "!"]
+        pattern = "|".join(translate(glob, lenient=True) for glob in self._wanted) or ".*"
+        veto = "".join(rf"(?!(?:{translate(glob, lenient=True)})(?:/|\Z))" for glob in unwanted)
+        try:
+            self.matches = re.compile(f"(?s){veto}(?:{pattern})").fullmatch
+        except re.error as error:
+            raise ToolError(f"The glob is not valid: {error.msg}.") from None
+
+    def file_names(self) -> list[str]:
+        """Simple globs, one of which every wanted file's name fits. Empty if there are none."""
+        names = [choice.rpartition("/")[2] for glob in self._wanted for choice in expand(glob)]
+        simple = all(re.fullmatch(r"[\w.*-]+", name) and "**" not in name for name in names)
+        return names if simple and "*" not in names else []
+
+
+class IgnoreRules:
+    """The lines of one .gitignore file, which stands in the folder `prefix`."""
+
+    def __init__(self, text: str, prefix: str = "") -> None:
+        self._start = len(prefix)
+        self._rules: list[tuple[re.Pattern[str], bool, bool, bool]] = []
+        for line in reversed(text.splitlines()):  # the last rule that fits decides
+            line = line if line.endswith("\\ ") else line.rstrip()
+            glob = line.removeprefix("!").removesuffix("/")
+            if glob and not line.startswith("#"):
+                by_name = "/" not in glob
+                try:
+                    pattern = re.compile(translate(f"/{glob}"), re.DOTALL)
+                except (re.error, ToolError):
+                    continue  # as git does with a rule that it cannot read
+                self._rules.append((pattern, by_name, line.endswith("/"), line[0] != "!"))
+        # Most paths fit no rule, and two matches settle that.
+        self._any_name, self._any_path = (
+            re.compile("|".join(r[0].pattern for r in self._rules if r[1] == by_name), re.DOTALL)
+            for by_name in (True, False)
+        )
+
+    def ignores(self, path: str, is_folder: bool) -> bool | None:
+        """None when no rule speaks of it."""
+        path, name = path[self._start :], path.rpartition("/")[2]
+        if self._any_name.fullmatch(name) or self._any_path.fullmatch(path):
+            for pattern, by_name, only_folders, ignored in self._rules:
+                if (is_folder or not only_folders) and pattern.fullmatch(name if by_name else path):
+                    return ignored
+        return None

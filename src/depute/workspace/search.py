@@ -1,0 +1,157 @@
+"""Which files a search covers.
+
+ripgrep, where it is installed, only narrows the list of files. Globs, rules and the lines that
+match are always decided here, so results do not depend on it.
+"""
+
+import asyncio
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from depute.core.errors import ToolError
+from depute.core.tool import Place, View
+from depute.workspace import process
+from depute.workspace.globs import Globs, IgnoreRules
+from depute.workspace.guard import below
+from depute.workspace.textfile import decode, load
+
+TIME_LIMIT = 60.0
+MAX_IGNORE_FILE = 1 << 20
+
+# Only .gitignore files from the top folder down count, and the rules on standard input.
+_RIPGREP = (
+    *("--no-config", "--no-messages", "--null", "--hidden", "--no-require-git", "--glob=!.git"),
+    *("--no-ignore-parent", "--no-ignore-global", "--no-ignore-dot", "--no-ignore-exclude"),
+    "--ignore-file=/dev/stdin",
+)
+
+
+async def find_files(
+    root: str,
+    folder: Place,
+    globs: Globs,
+    view: View,
+    env: Mapping[str, str],
+    containing: Sequence[str] = (),
+) -> Iterator[tuple[str, str]]:
+    """The `Place.name` and real path of each file in `folder`, in order of name.
+
+    `containing` holds ripgrep's arguments for a pattern. Files without it may be left out.
+    """
+    top, prefix, rules = _start(root, folder.real)
+    paths = None
+    if program := _ripgrep(root, env):
+        paths = await _ask_ripgrep(program, top, prefix, globs, containing)
+    if paths is None:
+        paths = await asyncio.to_thread(_walk, top, prefix, rules)
+    paths.sort()
+
+    def wanted() -> Iterator[tuple[str, str]]:
+        start, base = len(prefix), top.rstrip("/")
+        for path in paths:
+            if globs.matches(path, start):
+                real = f"{base}/{path}"
+                if not view.hides(name := below(root, real) or real):
+                    yield name, real
+
+    return wanted()
+
+
+def _start(root: str, folder: str) -> tuple[str, str, list[IgnoreRules]]:
+    """The top folder whose rules count, the way from it to `folder`, and the rules on that way.
+
+    A folder that is asked for by name is searched even if a rule above it ignores it.
+    """
+    base = repository = root if below(root, folder) else folder
+    while repository != "/" and not os.path.lexists(f"{repository}/.git"):
+        repository = os.path.dirname(repository)
+    for top in (base if repository == "/" else repository, base):
+        if top == folder:
+            break
+        prefix, rules = "", [IgnoreRules(_excludes(top))]
+        for part in os.path.relpath(folder, top).split("/"):
+            rules.append(IgnoreRules(_rules_in(f"{top}/{prefix}.gitignore"), prefix))
+            if part == ".git" or _ignored(rules, prefix + part, True):
+                break
+            prefix += f"{part}/"
+        else:
+            return top, prefix, rules
+    return folder, "", [IgnoreRules(_excludes(folder))]
+
+
+def _rules_in(path: str) -> str:
+    try:
+        return decode(load(os.path.realpath(path), MAX_IGNORE_FILE) or b"")
+    except OSError:
+        return ""
+
+
+def _excludes(top: str) -> str:
+    return _rules_in(f"{top}/.git/info/exclude")
+
+
+def _ignored(rules: list[IgnoreRules], path: str, is_folder: bool) -> bool:
+    for nearest in reversed(rules):
+        if (ignored := nearest.ignores(path, is_folder)) is not None:
+            return ignored
+    return False
+
+
+def _walk(top: str, prefix: str, rules: list[IgnoreRules]) -> list[str]:
+    paths = []
+    waiting = [(prefix, rules)]
+    while waiting:
+        prefix, rules = waiting.pop()
+        with suppress(OSError), os.scandir(f"{top}/{prefix}") as listing:
+            entries = {entry.name: entry for entry in listing if entry.name != ".git"}
+            if ".gitignore" in entries:
+                rules = [*rules, IgnoreRules(_rules_in(entries[".gitignore"].path), prefix)]
+            for name, entry in entries.items():
+                path = prefix + name
+                if entry.is_file(follow_symlinks=False):
+                    if not _ignored(rules, path, False):
+                        paths.append(path)
+                elif entry.is_dir(follow_symlinks=False) and not _ignored(rules, path, True):
+                    waiting.append((f"{path}/", rules))
+    return paths
+
+
+def _ripgrep(root: str, env: Mapping[str, str]) -> str | None:
+    """It runs outside the sandbox, so never one that a command could have put in the workspace."""
+    program = shutil.which("rg", path=env.get("PATH", ""))
+    if program and os.path.isabs(program):
+        places = os.path.realpath(program), os.path.realpath(os.path.dirname(program))
+        if not any(below(root, place) for place in places):
+            return program
+    return None
+
+
+async def _ask_ripgrep(
+    program: str, top: str, prefix: str, globs: Globs, containing: Sequence[str]
+) -> list[str] | None:
+    """None when it cannot say, as for a pattern with lookaround."""
+    # It starts at the top, to read the same rules, and is kept to the way down.
+    rules, way = [_excludes(top)], "/"
+    for part in re.sub(r"[^\w/.-]", r"\\\g<0>", prefix).split("/")[:-1]:
+        rules += [f"{way}*", f"!{way}{part}/"]
+        way += f"{part}/"
+    argv = [program, *_RIPGREP]
+    if names := globs.file_names():
+        argv += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
+    argv += ["--files-with-matches", *containing] if containing else ["--files"]
+    try:
+        done = await process.run(
+            [*argv, "./"], cwd=top, env={}, input=os.fsencode("\n".join(rules)), timeout=TIME_LIMIT
+        )
+    except TimeoutError:
+        raise ToolError(f"The search took over {TIME_LIMIT:.0f} s. Narrow its `path`.") from None
+    except OSError:
+        return None
+    # Status 2 with no message only means that some file could not be read.
+    if done.returncode not in (0, 1, 2) or (done.returncode == 2 and done.stderr):
+        return None
+    paths = os.fsdecode(b"\0" + done.stdout[:-1]).split("\0./")[1:]
+    return [path for path in paths if path.startswith(prefix)] if prefix else paths
