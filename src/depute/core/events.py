@@ -173,6 +173,13 @@ class Compacted(BaseEvent, kw_only=True, tag="compacted"):
     cap: int | None = None  # every tool result and child's report is cut to this many characters
 
 
+class Accounted(BaseEvent, kw_only=True, tag="accounted"):
+    """What a command did, where no result says it: it was cancelled, or in the background."""
+
+    changes: tuple[Change, ...] = ()
+    command: Command | None = None
+
+
 class Checked(BaseEvent, kw_only=True, tag="checked"):
     check: Command
     output: str = ""
@@ -207,6 +214,7 @@ Event = (
     | ApprovalAsked
     | ApprovalAnswered
     | Compacted
+    | Accounted
     | Checked
     | Merged
     | RunFinished

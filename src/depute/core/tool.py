@@ -105,6 +105,9 @@ class View(Protocol):
     def protects(self, name: str) -> bool:
         """Whether a sandboxed command must not write it: git internals, settings, denied edits."""
 
+    def denied_elsewhere(self) -> list[str]:
+        """Globs for the paths outside the workspace that deny rules spell out."""
+
 
 class Caller(Protocol):
     """The run that makes a call, as a tool sees it."""
@@ -120,6 +123,9 @@ class Caller(Protocol):
     @property
     def versions(self) -> dict[str, str]:
         """Every `Outcome.versions` so far, merged. It survives a resume."""
+
+    def account(self, changes: tuple[Change, ...], command: Command | None = None) -> None:
+        """Add to the receipt from a call that was cancelled, or that has already returned."""
 
     async def permit(self, intent: Intent, preview: Callable[[], str] | None = None) -> Permit:
         """Pass a further step, such as a redirect, through the gate. Raises Denied."""

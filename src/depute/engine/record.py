@@ -67,6 +67,9 @@ class Record:
                 self.evidence.untrusted = True
             case ev.Spent():
                 self._spend(event.usage)
+            case ev.Accounted():
+                self.evidence.add_changes(event.changes)
+                self.evidence.commands += [event.command] if event.command else []
             case ev.Checked():
                 self.evidence.checks.append(event.check)
             case ev.Merged():

@@ -12,8 +12,8 @@ from depute.core.agent import Task
 from depute.core.grant import Grant
 from depute.core.messages import Image
 from depute.core.model import Model
-from depute.core.report import Report
-from depute.core.tool import Intent, Permit, View
+from depute.core.report import Command, Report
+from depute.core.tool import Change, Intent, Permit, View
 from depute.core.workspace import Workspace
 from depute.engine.clock import Clock
 from depute.engine.halt import Halt
@@ -124,6 +124,9 @@ class Run:
     @property
     def versions(self) -> dict[str, str]:
         return self.record.evidence.versions
+
+    def account(self, changes: tuple[Change, ...], command: Command | None = None) -> None:
+        self.log(ev.Accounted(changes=changes, command=command))
 
     async def permit(self, intent: Intent, preview: Callable[[], str] | None = None) -> Permit:
         from depute.engine.gate import authorise

@@ -54,6 +54,11 @@ class PathView:
     def protects(self, name: str) -> bool:
         return is_protected(name) or bool(self._unwritable and self._unwritable.has(name))
 
+    def denied_elsewhere(self) -> list[str]:
+        denied = (rule for tool in ("Read", "Edit") for rule in bounds_of(self._grant, tool).denied)
+        names = {self._roots.name_of(rule.pattern or "") for rule, _ in denied}
+        return sorted(name.removesuffix("/**") for name in names if name.startswith("/"))
+
     @cached_property
     def restricts_reading(self) -> bool:
         return bool(self._unreadable or self._scopes)

@@ -1,5 +1,6 @@
 """What depute honours of Claude Code's files: deny rules, and MCP servers."""
 
+import os
 import re
 from collections.abc import Mapping
 
@@ -31,6 +32,8 @@ def deny_rules(folder: str, warnings: list[str]) -> list[str]:
 
 def mcp_servers(path: str, warnings: list[str]) -> Table:
     """The servers of a `.mcp.json`, shaped like `[mcp]`. A faulty one is left out."""
+    if os.path.isdir(path):  # the sandbox's placeholder, while a command runs
+        return {}
     try:
         table = read_table(path)
     except UsageError as error:
