@@ -1,0 +1,118 @@
+"""Puts any program in the sandbox.
+
+async with enclosure.wrap(argv, owner=run_id, view=view, network=True) as launch:
+    process = await spawn(launch.argv, cwd=launch.cwd, env=launch.env)
+"""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct
+
+from depute.core.tool import View
+from depute.workspace.git import Repository
+from depute.workspace.guard import below
+from depute.workspace.sandbox import bubblewrap, seatbelt
+from depute.workspace.sandbox.layout import Layout
+from depute.workspace.sandbox.placeholders import RESERVED, placeholders
+from depute.workspace.sandbox.plan import MOUNTS, Planner, Site
+from depute.workspace.sandbox.repository import index_without
+from depute.workspace.threads import offload
+
+
+class Launch(Struct, frozen=True):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    layout: Layout | None = None  # None: there is no sandbox
+
+
+class Enclosure:
+    def __init__(self, site: Site, store: Path) -> None:
+        self.planner = Planner(site)
+        self._scratch = f"{os.path.realpath(store)}/shell/{os.urandom(4).hex()}"
+        self._loopbacks: dict[str, bubblewrap.Loopback] = {}
+        self._owners: set[str] = set()
+        self._indexes: dict[tuple[object, ...], str | None] = {}
+        self._preparing = asyncio.Lock()
+
+    @asynccontextmanager
+    async def wrap(
+        self,
+        argv: Sequence[str],
+        *,
+        owner: str,
+        view: View,
+        read_only: bool = False,
+        network: bool = False,
+        serves: bool = False,
+    ) -> AsyncIterator[Launch]:
+        """`serves`: the owner's later programs must be able to reach this one on loopback."""
+        planner = self.planner
+        self._owners.add(owner)
+        os.makedirs(temp := self._temp(owner), 0o700, exist_ok=True)
+        with placeholders(planner.root, () if read_only else RESERVED):
+            layout = await offload(planner.plan, view, temp, read_only=read_only, network=network)
+            async with self._preparing:
+                await self._spare_hidden_files_from_git(layout)
+                if serves and MOUNTS and not network and owner not in self._loopbacks:
+                    self._loopbacks[owner] = await bubblewrap.Loopback.open(layout.env)
+            loopback = self._loopbacks.get(owner)
+            words = bubblewrap.wrap(layout, loopback) if MOUNTS else seatbelt.wrap(layout)
+            yield Launch([*words, *argv], planner.root, layout.env, layout)
+
+    async def release(self, owner: str) -> None:
+        if loopback := self._loopbacks.pop(owner, None):
+            await loopback.holder.stop()
+        if owner in self._owners:
+            self._owners.remove(owner)
+            doomed = self._temp(owner)
+            if not self._owners:
+                doomed, self._indexes = self._scratch, {}
+            # Out of the way first, since another run may start while it is being removed.
+            with suppress(FileNotFoundError):
+                os.rename(doomed, doomed := f"{doomed}.{os.urandom(4).hex()}")
+            await offload(_remove, doomed)
+
+    def _temp(self, owner: str) -> str:
+        return f"{self._scratch}/{sha256(owner.encode()).hexdigest()[:16]}"
+
+    async def _spare_hidden_files_from_git(self, layout: Layout) -> None:
+        names = [name for name in layout.hidden if not name.startswith("/")]
+        if not (MOUNTS and names and (repository := Repository.around(self.planner.root))):
+            return
+        index = f"{repository.git_dir}/index"
+        seen_at = [
+            f"{path}/{inner}"
+            for path, mount in layout.mounts.items()
+            if mount.kind == "read" and (inner := below(mount.source, index))
+        ]
+        if not (os.path.exists(index) and shutil.which("git", path=layout.env.get("PATH"))):
+            return
+        status = os.stat(index)
+        key = (status.st_ino, status.st_ctime_ns, *names)
+        if key not in self._indexes:
+            copy = f"{self._scratch}/index-{len(self._indexes)}"
+            paths = [os.path.relpath(f"{self.planner.root}/{n}", repository.top) for n in names]
+            needed = await index_without(repository, paths, copy, layout.env)
+            if not needed:
+                os.unlink(copy)
+            self._indexes[key] = copy if needed else None
+        if source := self._indexes[key]:
+            for path in seen_at or [f"{layout.cwd}/{below(self.planner.root, index)}"]:
+                if layout.behind(path):
+                    layout.add("read", path, source)
+
+
+def _remove(folder: str) -> None:
+    for parent, names, _ in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            if not os.path.islink(path):
+                with suppress(OSError):
+                    os.chmod(path, 0o700)  # Go, for one, leaves folders read-only
+    shutil.rmtree(folder, ignore_errors=True)

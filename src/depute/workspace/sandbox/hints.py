@@ -1,0 +1,45 @@
+"""Tells a failure that the sandbox caused from the command's own."""
+
+import os
+import re
+
+from depute.workspace.sandbox.layout import Layout
+
+_NO_NETWORK = (
+    r"(?i)name resolution|could not resolve|unable to resolve|name or service not known|dns error"
+    r"|network is unreachable|ENOTFOUND|EAI_AGAIN|ENETUNREACH|UnknownHost|dial (tcp|udp)"
+    r"|nodename nor servname|no matching distribution"
+)
+_NO_SERVER = r"(?i)connection refused|ECONNREFUSED|couldn't connect|could not connect"
+_NO_WRITE = r"(?i)read-only file ?system|EROFS|resource busy|EBUSY"
+_ABSENT = r"(?i)no such file|not found|ENOENT|cannot connect|permission denied|not permitted"
+
+
+def explain(output: str, layout: Layout, read_only: bool) -> str:
+    lines = [line[:500] for line in output[-20_000:].splitlines()]
+    absent = "\n".join(line for line in lines if re.search(_ABSENT, line))
+    for name in layout.hidden:
+        if os.path.basename(name) in absent:
+            return f"The sandbox hides {name}, which is secret or denied."
+    if re.search(_NO_WRITE, text := "\n".join(lines)):
+        if read_only:
+            return "The sandbox gave this command the workspace read-only."
+        return (
+            "The sandbox lets commands write only $TMPDIR and the workspace, less .git, settings "
+            'and protected files. If this write is needed, run it again with access="host".'
+        )
+    if read_only:
+        return ""
+    if not layout.network and re.search(_NO_NETWORK, text):
+        return 'The sandbox has no network. If it is needed, run this again with access="network".'
+    if not layout.network and re.search(_NO_SERVER, text):
+        return (
+            "The sandbox reaches only servers that this run has started with background=true. "
+            'For any other, run this again with access="network".'
+        )
+    for path in re.findall(r"/[\w.@+/-]*\w", absent)[:50]:
+        found = layout.behind(real := os.path.realpath(path))
+        covered = found is None or not os.path.exists(found.source)
+        if covered and not real.startswith(layout.cwd + "/") and os.path.exists(real):
+            return f'The sandbox hides {path}. If it is needed, run this again with access="host".'
+    return ""

@@ -1,0 +1,190 @@
+"""Decides what a sandboxed program sees of this machine."""
+
+import os
+import pwd
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from glob import glob
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct
+
+from depute.core.config import Config
+from depute.core.errors import ToolError
+from depute.core.tool import View
+from depute.workspace.git import Repository, read_line
+from depute.workspace.guard import below
+from depute.workspace.sandbox import bubblewrap, home
+from depute.workspace.sandbox.layout import Layout
+from depute.workspace.sandbox.survey import Finding, Tree, tree_at
+
+MOUNTS = sys.platform == "linux"  # elsewhere a folder cannot be shown at another path
+MAX_MOUNTS = 2000
+_CREDENTIAL = (
+    r"(?i)(_|^)(TOKEN|API_?KEY|SECRET_ACCESS_KEY|CLIENT_SECRET|AUTHTOKEN)$|^DEPUTE_DATABASE_URL$"
+    r"|^(SSH_AUTH_SOCK|DBUS_SESSION_BUS_ADDRESS|XDG_(RUNTIME_DIR|CACHE_HOME))$"
+)
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """A folder that commands run in, and its surroundings."""
+
+    root: Path
+    config: Config
+    env: Mapping[str, str]
+    home: Path
+    user_home: Path | None
+    mount: Path | None = None
+    borrowed: Sequence[str] = ()
+
+
+class Planner:
+    """It reads the disk, so call it from a thread."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._trees: dict[str, Tree] = {}
+        self.root = os.path.realpath(site.root)
+        self._workspace = os.path.realpath(site.mount or site.root)
+        self.cwd = self._workspace if MOUNTS else self.root
+        self._borrowed = [name for name in site.borrowed if not name.startswith(".git/")]
+
+    def plan(self, view: View, temp: str, *, read_only: bool, network: bool) -> Layout:
+        site = self._site
+        layout = Layout(self.cwd, self._environment(temp, network), network)
+        self._cover_machine(layout, temp)
+        shared = self._paths(site.config.permissions.add_dirs)
+        repository = Repository.around(self.root)
+        # The rest of a repository that the workspace is only part of, unless it is a home folder.
+        around = Repository.around(self._workspace)
+        above = [around.top] if around and around.top not in (self._workspace, *self._homes) else []
+        for path in (*above, *self._paths(site.config.sandbox.readable)):
+            layout.add("read", path)
+        for path in (*shared, *self._paths(site.config.sandbox.writable)):
+            if not (site.mount and below(self._workspace, path)):
+                layout.add("read" if read_only else "write", path)
+        layout.add("read" if read_only else "write", self.cwd, self.root)
+        for name in self._borrowed:
+            if os.path.isdir(source := f"{self._workspace}/{name}"):
+                layout.add("read" if read_only else "borrow", f"{self.cwd}/{name}", source)
+        if repository:
+            self._show_repository(layout, repository)
+        self._apply_view(layout, view, [*above, *shared])
+        for path in (os.path.realpath(site.home), *(bubblewrap.host_sockets() if MOUNTS else ())):
+            if path not in layout.mounts:
+                layout.hide(path)
+        if len(layout.mounts) > MAX_MOUNTS:
+            raise ToolError(
+                f"The sandbox can hide or protect at most {MAX_MOUNTS:,} separate paths, and the "
+                f"rules match {len(layout.mounts):,}. Deny whole folders instead of their files."
+            )
+        return layout
+
+    def survey(self, view: View, folder: str, prefix: str = "") -> tuple[Finding, ...]:
+        if folder not in self._trees:
+            self._trees[folder] = tree_at(folder)
+        return self._trees[folder].survey(view, prefix)
+
+    @cached_property
+    def _cache(self) -> str:
+        key = sha256(os.fsencode(self._workspace)).hexdigest()[:16]
+        os.makedirs(self._site.home, 0o700, exist_ok=True)
+        return f"{os.path.realpath(self._site.home)}/cache/{key}"
+
+    @cached_property
+    def _homes(self) -> list[str]:
+        """The one that commands call home comes first. The account's is covered whatever it is."""
+        named = [self._site.env.get("HOME"), self._site.user_home]
+        try:
+            named.append(pwd.getpwuid(os.getuid()).pw_dir)
+        except KeyError:  # a container's user may have no account
+            named.append(None)
+        real = dict.fromkeys(os.path.realpath(path) for path in named if path)
+        return [path for path in real if os.path.isdir(path) and path not in ("/", "/tmp")]
+
+    def _paths(self, names: Sequence[str]) -> list[str]:
+        user_home = self._site.user_home
+        expanded = (f"{user_home}{n[1:]}" if user_home and n[:1] == "~" else n for n in names)
+        real = (os.path.realpath(os.path.join(self._workspace, name)) for name in expanded)
+        return [path for path in real if os.path.exists(path)]
+
+    def _environment(self, temp: str, network: bool) -> dict[str, str]:
+        dropped = re.compile(_CREDENTIAL if network else f"{_CREDENTIAL}|^(HTTPS?|ALL)_PROXY$")
+        env = {name: value for name, value in self._site.env.items() if not dropped.search(name)}
+        env["TMPDIR"] = "/tmp" if MOUNTS else temp
+        env.setdefault("UV_LINK_MODE", "copy")  # the cache is on another mount
+        if not MOUNTS:
+            env |= {"XDG_CACHE_HOME": f"{self._cache}/cache"}
+            env |= {"npm_config_cache": f"{self._cache}/npm"}
+        if ".venv" in self._site.borrowed:
+            env["UV_NO_SYNC"] = "1"  # else uv rebuilds the project, which needs the network
+        return env
+
+    def _cover_machine(self, layout: Layout, temp: str) -> None:
+        """Empty the folders that hold sockets and credentials, and put back what programs need."""
+        for path in ("/run", "/var/tmp", *self._homes):
+            if os.path.isdir(path) and not os.path.islink(path):
+                layout.add("empty", path)
+        if os.getuid() == 0:
+            layout.hide("/etc/shadow")
+            layout.hide("/etc/ssh")
+        layout.add("write", "/tmp", temp)
+        for folder in self._homes:
+            home.furnish(layout, folder, self._cache, caches=folder == self._homes[0])
+        home.show_toolchains(layout, self._homes)
+        if layout.network:
+            layout.show(os.path.realpath("/etc/resolv.conf"))
+            for name, path in layout.env.items():
+                if re.search(r"CERT|CA_?(INFO|BUNDLE)", name) and path.startswith("/"):
+                    layout.show(path)
+
+    def _show_repository(self, layout: Layout, repository: Repository) -> None:
+        if self.cwd == self.root:
+            if not below(self.root, repository.common_dir):
+                layout.add("read", repository.common_dir)
+        elif repository.top != self.root:  # the worktree of a folder within a repository
+            top = self.cwd.removesuffix(self.root.removeprefix(repository.top))
+            if os.path.isdir(f"{top}/.git"):
+                layout.add("read", f"{top}/.git", repository.git_dir)
+            else:
+                layout.add("read", top, repository.top)
+        lender = read_line(f"{repository.common_dir}/objects/info/alternates")
+        if lender.startswith("/") and lender.endswith("/objects") and os.path.isdir(lender):
+            layout.add("read", lender)
+
+    def _apply_view(self, layout: Layout, view: View, others: list[str]) -> None:
+        found = [(f"{self.cwd}/{one.path}", one) for one in self.survey(view, self.root)]
+        if self._borrowed:
+            inside = tuple(f"{name}/" for name in self._borrowed)
+            lent = (o for o in self.survey(view, self._workspace) if o.path.startswith(inside))
+            found += [(f"{self.cwd}/{one.path}", one) for one in lent]
+        for folder in others:
+            outer = ((f"{folder}/{o.path}", o) for o in self.survey(view, folder, f"{folder}/"))
+            found += [(path, one) for path, one in outer if not below(self.cwd, path)]
+        for pattern in view.denied_elsewhere():
+            named = (p for p in glob(pattern, include_hidden=True) if not below(self.cwd, p))
+            found += [(p, Finding(p, view.hides(p), True)) for p in named]
+
+        # Hiding comes last, as it wins over protecting.
+        for path, finding in sorted(found, key=lambda pair: pair[1].hidden):
+            target = self._resolve(layout, path.rstrip("/"))
+            if finding.hidden:
+                layout.hide(target)
+                layout.hidden.append(below(self.cwd, path) or path)
+            else:
+                layout.protect(target)
+            if finding.placed or target != path:
+                layout.pin(target)
+
+    def _resolve(self, layout: Layout, path: str) -> str:
+        """Where a path leads inside the sandbox."""
+        if not (found := layout.behind(path)):
+            return os.path.realpath(path) if not below(self.cwd, path) else path
+        real = os.path.realpath(found.source)
+        if real == found.source:
+            return path
+        inner = below(self.root, real)
+        return os.path.normpath(f"{self.cwd}/{inner}") if inner else real
