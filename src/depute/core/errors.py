@@ -25,6 +25,10 @@ class ModelError(DeputeError):
     """A request failed for good, after any retries."""
 
 
+class ModelUnavailable(ModelError):
+    """The server cannot be reached, refuses the key or lacks the model. Another model may do."""
+
+
 class ContextOverflow(ModelError):
     """The provider says that the prompt does not fit its window."""
 
