@@ -43,7 +43,7 @@ class PathSet:
         self._base = self._key(roots.workspace.rstrip("/") + "/")
         self._stems: list[str] = []  # the fixed start of each pattern, as an absolute folder
         floating, relative, absolute = [], [], []
-        for pattern in (one for pattern in patterns for one in _expand(self._key(pattern))):
+        for pattern in (one for text in patterns for one in _expand(self._key(text))):
             for base, glob in self._readings(pattern):
                 source = _translate(glob)
                 if base is None:
