@@ -230,6 +230,16 @@ async def test_a_server_that_cannot_start_is_reported_once_and_spares_the_rest(b
     assert "no-such-server" in absent and "status 3. token missing" in broken
 
 
+async def test_a_list_that_never_ends_is_given_up(bench):
+    assert await bench.tools(bench.hub(mock=bench.mock(env={"ENDLESS": "1"}))) == {}
+    assert "1,000 pages" in bench.notes[0]
+
+
+async def test_a_server_with_only_the_newest_protocol_works(bench, run):
+    tools = await bench.tools(bench.hub(mock=bench.mock(env={"NO_HANDSHAKE": "1"})))
+    assert (await run.call(tools["mcp__mock__echo"], text="new")).text == "echo: new"
+
+
 async def test_closing_ends_a_server_that_is_still_starting(bench):
     hub = bench.hub(mute=McpServer(command="sh", args=("-c", "echo $$ > log; exec sleep 60")))
     waiting = asyncio.create_task(bench.tools(hub))

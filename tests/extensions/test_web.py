@@ -57,6 +57,12 @@ async def test_deeply_nested_html_keeps_its_text(site, run):
     assert (await run.call(site.fetch, url=site.url)).text == "deep"
 
 
+async def test_a_page_too_slow_to_convert_keeps_its_text(site, run, monkeypatch):
+    monkeypatch.setattr("depute.tools.web.markdown.MAX_CONVERSION", -1)
+    site.pages["/"] = {"text": "<script>a</script><ol><li>b<li>c", "content_type": "text/html"}
+    assert (await run.call(site.fetch, url=site.url)).text == "b\nc"
+
+
 async def test_a_long_page_is_fetched_once_and_read_in_parts(site, run):
     site.pages["/"] = {"text": "a" * PAGE_SIZE + "the end"}
     first = await run.call(site.fetch, url=site.url)

@@ -13,6 +13,7 @@ PNG = (
     "+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
 PAGE = 7
+NEWEST = "2026-07-28"  # the protocol version that has no handshake
 
 
 def log(line):
@@ -64,9 +65,11 @@ def answer(method, params):
         info = {"name": "mock", "version": "1"}
         version = params["protocolVersion"]
         return {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}
+    if method == "server/discover":
+        return {"supportedVersions": [NEWEST], "capabilities": {"tools": {}}}
     if method == "tools/list":
         end = int(params.get("cursor") or 0) + PAGE
-        more = {"nextCursor": str(end)} if end < len(tools) else {}
+        more = {"nextCursor": str(end)} if end < len(tools) or "ENDLESS" in os.environ else {}
         return {"tools": tools[end - PAGE : end], **more}
     if method == "tools/call":
         return call(params["name"], params.get("arguments") or {})
@@ -88,6 +91,9 @@ if __name__ == "__main__":
     print("noise on standard error", file=sys.stderr, flush=True)
     for line in sys.stdin:
         request = json.loads(line)
-        if result := answer(request.get("method"), request.get("params") or {}):
-            send(id=request["id"], result=result)
+        if request.get("method") == "initialize" and "NO_HANDSHAKE" in os.environ:
+            send(id=request["id"], error={"code": -32601, "message": "Method not found"})
+        elif result := answer(request.get("method"), request.get("params") or {}):
+            newer = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+            send(id=request["id"], result=result | newer)
     time.sleep(float(os.environ.get("LINGER", 0)))

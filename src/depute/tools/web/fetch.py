@@ -14,7 +14,6 @@ from depute.core.errors import ToolError
 from depute.core.text import clip, one_line
 from depute.core.tool import Caller, Intent, Outcome
 from depute.tools.web.address import Resolve, addresses_of, fetch_intent, is_public
-from depute.tools.web.markdown import to_text
 
 MAX_BYTES = 5_000_000  # after decompression
 MAX_REDIRECTS = 10
@@ -70,7 +69,7 @@ async def fetch(intent: Intent, caller: Caller, resolve: Resolve | None, timeout
                 await caller.permit(replace(intent, private=True))
             response = await _get(url, addresses, cookies, timeout)
             if response.location is None:
-                return await _outcome(response, intent.url, asked)
+                return await asyncio.to_thread(_outcome, response, intent.url, asked)
             target = str(url.join(URL(response.location)))
         except TimeoutError:
             raise ToolError(f"{url.host} did not answer in full within {timeout:g} s.") from None
@@ -105,9 +104,11 @@ async def read_capped(reply: aiohttp.ClientResponse) -> bytes:
         return whole.partial
 
 
-async def _outcome(response: Response, url: str, asked: str) -> Outcome:
+def _outcome(response: Response, url: str, asked: str) -> Outcome:
+    from depute.tools.web.markdown import to_text
+
     body, kind = response.body, response.media_type
-    text = await asyncio.to_thread(to_text, body[:MAX_BYTES], kind, response.charset, url)
+    text = to_text(body[:MAX_BYTES], kind, response.charset, url)
     if response.status >= 300:
         problem = f"HTTP {response.status} from {url}\n{clip(text or '', 1_000)}".strip()
         return Outcome(problem, is_error=True, untrusted=True)
