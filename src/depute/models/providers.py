@@ -144,7 +144,7 @@ def find_endpoint(name: str, custom: Mapping[str, Provider], env: Mapping[str, s
         key=key,
         key_variable=variable or next(iter(variables), None),
         official=official,
-        proxy=_proxy_for(url, env),
+        proxy=proxy_for(url, env),
         stall=_stall(env),
     )
 
@@ -174,7 +174,7 @@ def _is_loopback(url: str) -> bool:
     return host in ("localhost", "::1", "0.0.0.0") or (numeric and host.startswith("127."))
 
 
-def _proxy_for(url: str, env: Mapping[str, str]) -> str | None:
+def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
     parts = urlsplit(url)
     names = f"{parts.scheme}_proxy", f"{parts.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"
     if not (variable := first_set(names, env)) or _is_loopback(url):
