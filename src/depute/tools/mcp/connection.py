@@ -138,7 +138,7 @@ class Connection:
     def _transport(self) -> Any:
         server = self._server
         if server.config.url:
-            return transport.http(server.config, lost=self._lost)
+            return transport.http(server.config, env=server.env, lost=self._lost)
         if not server.config.command:
             raise ValueError("its settings have neither a command nor a url")
         env = without(server.env, server.hidden_variables)

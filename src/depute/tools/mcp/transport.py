@@ -14,6 +14,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from depute.core.config import McpServer
 from depute.core.text import one_line
+from depute.models.providers import proxy_for
 from depute.workspace import process
 
 _LAST_WORDS = 600  # bytes of standard error that explain an exit
@@ -76,7 +77,7 @@ async def stdio(
 
 
 @asynccontextmanager
-async def http(config: McpServer, *, lost: Lost) -> AsyncIterator[Any]:
+async def http(config: McpServer, *, env: Mapping[str, str], lost: Lost) -> AsyncIterator[Any]:
     async def inspect(response: httpx2.Response) -> None:
         if response.request.method != "POST":
             return
@@ -92,6 +93,7 @@ async def http(config: McpServer, *, lost: Lost) -> AsyncIterator[Any]:
             headers=config.headers,
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [inspect]},
+            proxy=proxy_for(config.url, env),
             trust_env=False,
         ) as client,
         streamable_http_client(

@@ -8,6 +8,7 @@ import msgspec
 
 from depute.core.errors import ToolError
 from depute.core.text import one_line
+from depute.models.providers import proxy_for
 from depute.tools.web.fetch import read_capped
 
 MAX_RESULTS = 8
@@ -29,9 +30,9 @@ async def search(query: str, searxng: str | None, env: Mapping[str, str]) -> str
     try:
         async with asyncio.timeout(TIMEOUT):
             if searxng:
-                hits = await _ask_searxng(searxng, query)
+                hits = await _ask_searxng(searxng, query, proxy_for(searxng, env))
             else:
-                proxy = env.get("https_proxy") or env.get("HTTPS_PROXY")
+                proxy = proxy_for("https://duckduckgo.com", env)
                 hits = await asyncio.to_thread(_ask_ddgs, query, proxy)
     except TimeoutError:
         raise ToolError(f"The search got no answer within {TIMEOUT:g} s.") from None
@@ -43,12 +44,12 @@ async def search(query: str, searxng: str | None, env: Mapping[str, str]) -> str
     return "\n\n".join(entry.strip() for entry in entries[:MAX_RESULTS]) or "No results."
 
 
-async def _ask_searxng(base: str, query: str) -> list[_Hit]:
+async def _ask_searxng(base: str, query: str, proxy: str | None) -> list[_Hit]:
     url = base.rstrip("/").removesuffix("/search") + "/search"
     try:
         async with (
             aiohttp.ClientSession() as session,
-            session.get(url, params={"q": query, "format": "json"}) as reply,
+            session.get(url, params={"q": query, "format": "json"}, proxy=proxy) as reply,
         ):
             if reply.status != 200:
                 hint = " Add json to search.formats in its settings.yml." * (reply.status == 403)
