@@ -32,16 +32,17 @@ def held_to(spec: AgentSpec, builtin: AgentSpec) -> AgentSpec:
         spec,
         tools=tools,
         read_only=spec.read_only or builtin.read_only,
-        skills=_both(spec.skills, builtin.skills),
-        mcp_servers=_both(spec.mcp_servers, builtin.mcp_servers),
+        skills=both(spec.skills, builtin.skills),
+        mcp_servers=both(spec.mcp_servers, builtin.mcp_servers),
         mcp_tools=builtin.mcp_tools or spec.mcp_tools,
         can_spawn=False,
         delegate_only=tuple(t for t in spec.delegate_only if tools is None or t in tools),
+        depute_tools=builtin.depute_tools,
         memory=None,
     )
 
 
-def _both(ours: tuple[str, ...] | None, theirs: tuple[str, ...] | None) -> tuple[str, ...] | None:
+def both(ours: tuple[str, ...] | None, theirs: tuple[str, ...] | None) -> tuple[str, ...] | None:
     if ours is None or theirs is None:
         return theirs if ours is None else ours
     return tuple(name for name in ours if name in theirs)

@@ -39,6 +39,7 @@ FOLDERS = (
     ".github/agents",
 )
 _HOME_FOLDERS = (*FOLDERS[1:], ".config/opencode/agent", ".config/opencode/agents")
+MAX_WARNINGS = 50
 _NOT_AGENTS = ("readme.md", "license.md", "changelog.md", "contributing.md")
 # What `[agents.NAME]` may set for an agent that has a file.
 SETTABLE = (*builtins.SETTABLE, "enabled", "disabled", "maxturns", "timeout")
@@ -152,7 +153,8 @@ class Catalogue:
         first = self.custom.setdefault(key, definition)
         if first is not definition:
             note = f"it hides the agent of the same name in {definition.path or definition.scope}"
-            self.custom[key] = replace(first, warnings=(*first.warnings, note))
+            warnings = (*first.warnings, note)[:MAX_WARNINGS]
+            self.custom[key] = replace(first, warnings=warnings, hides=True)
 
     def _add_folder(self, folder: str, scope: Scope, boundary: str | None) -> None:
         for path, problem in files.walk(folder, (".md", ".toml"), boundary):
@@ -171,12 +173,18 @@ class Catalogue:
         fields = set(map(field_of, table))
         if key in self.custom:
             self.custom[key] = _with_settings(self.custom[key], table, SETTABLE)
-        elif builtin in self.builtins:
+        if builtin in self.builtins:  # even if its name is taken, since `builtin:` reaches it
             self.builtins[builtin] = _with_settings(
                 self.builtins[builtin], table, builtins.SETTABLE
             )
+        elif key in self.custom:
+            return
         elif fields & {"description", "prompt"}:
-            self._add(from_fields({**table, "name": name}, "settings"))
+            role = from_fields({**table, "name": name}, "settings")
+            if role.servers:  # `depute trust` vouches only for those under [mcp]
+                note = "inline MCP servers are not applied in settings; define them under [mcp]"
+                role = replace(role, servers={}, warnings=(*role.warnings, note))
+            self._add(role)
         elif not fields <= {"enabled", "disabled"}:
             raise Malformed("no agent has this name; a new one needs a description and a prompt")
 
@@ -219,10 +227,16 @@ def _with_settings(
     if fixed := [f"`{key}`" for key in table if field_of(key) not in settable]:
         why = "a built-in's are fixed" if definition.spec.builtin else "set them in its file"
         draft.warnings.append(f"not applied from settings ({why}): {', '.join(fixed)}")
-    draft.deny(*definition.spec.disallowed_tools)
+    spec, values = definition.spec, draft.values
+    draft.deny(*spec.disallowed_tools)
+    # A project's settings must not widen a list that the user wrote elsewhere.
+    for name in values.keys() & {"skills", "mcp_servers"}:
+        values[name] = builtins.both(values[name], getattr(spec, name))
+    if spec.mcp_tools and "mcp_tools" in values:
+        values["mcp_tools"] = builtins.both(values["mcp_tools"], spec.mcp_tools) or spec.mcp_tools
     return replace(
         definition,
-        spec=replace(definition.spec, **draft.values),
+        spec=replace(spec, **values),
         enabled=draft.enabled,
         warnings=(*definition.warnings, *draft.warnings),
     )

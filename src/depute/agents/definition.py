@@ -28,6 +28,7 @@ class Definition(Struct, frozen=True):
     enabled: bool = True
     warnings: tuple[str, ...] = ()
     servers: dict[str, McpServer] = {}  # MCP servers that it defines inline
+    hides: bool = False  # whether another definition, further down the search, has its name
 
 
 def name_key(name: str) -> str:

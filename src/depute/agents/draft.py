@@ -22,6 +22,7 @@ class Draft(Struct):
     closed: list[str] = []  # the lists that were not understood, and so allow nothing
     servers: dict[str, McpServer] = {}
     warnings: list[str] = []
+    mistakes: list[str] = []  # values that were not understood, which an editor refuses
     enabled: bool = True
 
     def deny(self, *rules: str) -> None:

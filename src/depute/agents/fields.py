@@ -44,7 +44,7 @@ _LISTS = {
     "tools": "tools",
     "skills": "skills",
     "mcpservers": "mcp_servers",
-    "mcptools": "mcp_servers",  # since no `mcpTools` would mean every tool
+    "mcptools": "mcp_servers",  # when not understood, since an empty one would mean every tool
     "deputetools": "depute_tools",
 }
 _RESTRICTIONS = frozenset(
@@ -56,6 +56,10 @@ _IDLE = frozenset(
     {"color", "temperature", "topp", "mode", "id", "category", "type", "version", "author"}
     | {"tags", "argumenthint", "target", "handoffs", "hidden", "kind", "userinvocable"}
 )
+
+
+def is_field(key: str) -> bool:
+    return field_of(key) in _READERS
 
 
 def field_of(key: str) -> str:
@@ -99,6 +103,7 @@ def _read(draft: Draft, key: str, field: str, reader: Reader, value: Any) -> Non
         reader(draft, value)
     except NotUnderstood as expected:
         problem = f"`{key}` is not understood (expected {expected})"
+        draft.mistakes.append(problem)
         if field in _LISTS:
             draft.closed.append(_LISTS[field])
             draft.warnings.append(f"{problem}, so it allows none")

@@ -17,9 +17,10 @@ _TEXT_FIELDS = frozenset({"name", "description", "prompt", "systemprompt", "when
 _SPEAKERS = frozenset(
     {"user", "assistant", "context", "commentary", "example", "examples", "human"}
 )
-_KEY = re.compile(r"""["']?(\w[\w.-]*(?: \w+)?)["']?[ \t]*[:：][ \t]*""")
-_QUOTED = r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^']*(?:''[^']*)*'"""
-_WHOLE_QUOTED = rf"(?s)({_QUOTED})[ \t]*(?:#[^\n]*)?(?=\n|\Z)"
+_FIELD_WORDS = "tool|permission|only|sandbox|skill|mcp|hook|isolation|turns|model|name"
+_KEY = re.compile(r"""["']?(\w[\w.-]*(?: \w+)?)["']?[ \t]*[:：](?!//)[ \t]*""")
+QUOTED = r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^']*(?:''[^']*)*'"""
+_WHOLE_QUOTED = rf"(?s)({QUOTED})[ \t]*(?:#[^\n]*)?(?=\n|\Z)"
 _ITEM = r"""(?:'[^',\n]*'|"[^",\\\n]*"|\w[\w./*-]*)"""
 _FLOW_LIST = rf"\[\s*(?:{_ITEM}\s*,\s*)*(?:{_ITEM}\s*)?\]"
 _BLOCK_LIST = rf"(?:\n *- +{_ITEM} *)+"
@@ -54,8 +55,8 @@ class Document(Struct):
 
 
 def plain_key(key: str) -> str:
-    """The same for maxTurns, max_turns, max-turns and Max Turns."""
-    return key.lower().replace("_", "").replace("-", "").replace(" ", "")
+    """The same for maxTurns, max_turns and max-turns."""
+    return key.lower().replace("_", "").replace("-", "")
 
 
 def parse(text: str) -> Document | None:
@@ -88,7 +89,7 @@ def _entries(lines: list[str], index: int) -> list[Entry]:
                 continue
             margin = line[: len(line) - len(bare)]
         key = _KEY.match(bare) if at > held and len(line) - len(bare) <= len(margin) else None
-        if key and in_prose and key[1].lower() in _SPEAKERS:
+        if key and in_prose and _is_prose(key[1], entries[-1]):
             key = None
         if key:
             rest = bare[key.end() :]
@@ -108,6 +109,14 @@ def _entries(lines: list[str], index: int) -> list[Entry]:
             more = lines[entry.first + 1 : entry.last + 1]
             entry.text = "\n".join([entry.text, *(line.removeprefix(margin) for line in more)])
     return entries
+
+
+def _is_prose(key: str, description: Entry) -> bool:
+    """Whether an unindented `Word:` carries on the description above it."""
+    if key.lower() in _SPEAKERS:
+        return True
+    is_sentence = key[0].isupper() and description.last > description.first
+    return is_sentence and not re.search(_FIELD_WORDS, key.lower())
 
 
 def _end_of_example(lines: list[str], start: int) -> int:
@@ -153,18 +162,22 @@ def _unquote(quoted: str) -> str | None:
 
 
 def _refuse_overreach(entry: Entry) -> None:
-    """A restriction that was indented by mistake must not pass for part of the text above it."""
-    if "\n" in entry.text and "<example>" not in entry.text:
-        slip = re.search(r"\n[ \t]+(tools|disallowedTools|permissions?):", entry.text)
-        if slip:
-            line = entry.first + 1 + entry.text.count("\n", 0, slip.end())
-            raise Malformed(f"`{slip[1]}` is indented, so it reads as part of `{entry.key}`", line)
+    """A restriction that is indented or lacks its colon must not pass for the text above it."""
+    if "\n" in entry.text:
+        pattern = r"\n[ \t]*(tools|disallowed_?[tT]ools|permissions?)(?: *[:=]| +[A-Z\[])"
+        if slip := re.compile(pattern).search(entry.text, entry.text.rfind("</example>") + 1):
+            raise Malformed(
+                f"`{slip[1]}` reads as part of `{entry.key}`; start its line with `{slip[1]}:`",
+                entry.first + 1 + entry.text.count("\n", 0, slip.end()),
+            )
 
 
 def _prose(text: str) -> str:
-    if "\n" not in text and ": " not in text:
-        text = text.partition(" # ")[0]
-    text = " ".join(line.strip() for line in text.split("\n") if line.strip())
+    if "\n" in text:
+        lines = map(str.strip, text.split("\n"))
+        text = " ".join(line for line in lines if line and not line.startswith("# "))
+    elif ": " not in (uncommented := text.partition(" # ")[0]):
+        text = uncommented.rstrip()
     if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”", "‘’"):
         return text[1:-1]
     return text
@@ -187,9 +200,12 @@ def _yaml(entry: Entry) -> Any:
                 raise Malformed(reason, entry.first + 1)
         parsed = yaml.load(source, loader)
         if len(parsed) == 1:
+            if isinstance(parsed["key"], str) and entry.text[:1] not in "|>'\"":
+                _refuse_overreach(entry)
             return parsed["key"]
     except yaml.YAMLError:
         pass
+    _refuse_overreach(entry)
     if plain_key(entry.key) in _TEXT_FIELDS:
         return _prose(re.sub(r"^[|>][+\d-]{0,2}\s", "", entry.text))
     # Lists that YAML rejects for their items' sake: [*], or `- Bash(git commit -m: *)`.

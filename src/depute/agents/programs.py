@@ -67,6 +67,7 @@ def read_hooks(draft: Draft, value: Any) -> None:
 def read_servers(draft: Draft, value: Any) -> None:
     """Names of servers, definitions by name, or a list of both."""
     chosen: list[str] = []
+    switched_off = False
     scopes: dict[str, list[str]] = {}
     for item in value if isinstance(value, list) else [value]:
         if not isinstance(item, dict):
@@ -77,12 +78,15 @@ def read_servers(draft: Draft, value: Any) -> None:
         for name, table in item.items():
             server = table if isinstance(table, dict) else {"enabled": table}
             if not flag(server.get("enabled", True)):
+                draft.deny(f"mcp__{name}__*")
+                switched_off = True
                 continue
             chosen.append(name)
             scopes[name] = _scope(draft, name, server)
             if "command" in server or "url" in server:
                 _define(draft, name, server)
-    draft.values["mcp_servers"] = tuple(chosen)
+    if chosen or not switched_off:  # to switch one server off leaves the others
+        draft.values["mcp_servers"] = tuple(chosen)
     if any(tools != ["*"] for tools in scopes.values()):
         rules = (f"mcp__{name}__{tool}" for name in chosen for tool in scopes.get(name, ["*"]))
         draft.values.setdefault("mcp_tools", tuple(rules))

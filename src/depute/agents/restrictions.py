@@ -89,10 +89,11 @@ def _restrict(draft: Draft, tool: str, actions: dict[str, str]) -> None:
     if not covered or covered[0].startswith("mcp__"):
         _deny(draft, tool)
     elif closed and not spared:
-        draft.deny(*covered)
+        _deny(draft, tool)
     else:
         denied = [p for p, action in actions.items() if action == "deny" and p not in everything]
-        draft.deny(*(f"{name}({pattern})" for name in covered for pattern in denied))
+        for pattern in denied:
+            _deny(draft, f"{tool}({pattern})")
         if closed:
             draft.only.update(dict.fromkeys(covered, spared))
 
@@ -146,13 +147,8 @@ def _deny(draft: Draft, spelling: str, sparing: set[str] | None = None) -> None:
             draft.deny(*(translate(tool_of(spelling)) or ()))
         draft.narrow(f"the denied tool `{spelling}` is not known")
         return
-    # Other programs have no Move or Delete, so their files cannot have thought to deny them.
-    also = [
-        name + rule[len(tool_of(rule)) :]
-        for rule in rules
-        if tool_of(rule) in ("Edit", "Write")
-        for name in ("Move", "Delete")
-    ]
-    if sparing is not None and rules == ("Edit",):
-        also = [] if "Edit" in sparing else [*also, "Write"]
+    if "notebook" in spelling.lower():
+        return  # there are no tools just for notebooks to take away
+    # A denied Edit covers every writer. Other programs' files cannot know of Move and Delete.
+    also = [n + r[len("Write") :] for r in rules if tool_of(r) == "Write" for n in EDIT[2:]]
     draft.deny(*(rule for rule in (*rules, *also) if rule not in (sparing or ())))
