@@ -110,6 +110,6 @@ class PathGuard:
             return os.path.join(PathGuard._resolve(folder, True), last)
         real = os.path.realpath(path)
         # At a loop of links, realpath gives up and leaves later links in its answer.
-        if os.path.realpath(real) != real:
+        if os.path.islink(real) or os.path.realpath(real) != real:
             raise ToolError("That path runs through a loop of links.")
         return real

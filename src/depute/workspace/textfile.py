@@ -78,12 +78,12 @@ def blocks(path: str, longest: int) -> Iterator[str]:
         data, rest = data[len(mark) :], ""
         while data:
             text = decoder.decode(data)
-            if (end := text.rfind("\n")) >= 0:
-                yield (rest + text[: end + 1]).replace("\r\n", "\n")[:-1]
-                rest = text[end + 1 :]
-            elif "\0" in text:  # binary: let the reader find out now
+            if "\0" in text:  # binary: let the reader find out now
                 yield rest + text
                 rest = ""
+            elif (end := text.rfind("\n")) >= 0:
+                yield (rest + text[: end + 1]).replace("\r\n", "\n")[:-1]
+                rest = text[end + 1 :]
             elif len(rest) <= longest:
                 rest += text
             data = os.read(descriptor, BLOCK)

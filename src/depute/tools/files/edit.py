@@ -11,6 +11,7 @@ from depute.core.errors import ToolError
 from depute.core.files import write_atomic
 from depute.core.text import clip, count
 from depute.core.tool import Action, Caller, Change, Intent, Outcome, Permit, Place
+from depute.policy.view import is_secret
 from depute.tools.files.base import FileTool, missing
 from depute.tools.files.sight import ABSENT, CHANGED, GAP, SEEN, UNREAD, Sight
 from depute.workspace.textfile import NotAFile, compare, decode, encode_like, load
@@ -51,6 +52,9 @@ class _Rewriter(FileTool[A]):
             return encode_like(data, text, name), marks, summary
 
         async def run(permit: Permit) -> Outcome:
+            if self.name == "Edit" and caller.view.hides(name) and not is_secret(name):
+                # Whether text matches tells what a file holds. For a secret, the gate has asked.
+                await caller.permit(Intent("Read", "read", name, (place,)))
             for _ in range(ATTEMPTS):
                 self.confirm(path, place)
                 data = _current(place)

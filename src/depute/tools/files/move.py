@@ -10,6 +10,8 @@ from msgspec import Struct
 from depute.core.errors import ToolError
 from depute.core.text import count
 from depute.core.tool import Action, Caller, Change, Intent, Outcome, Permit, Place
+from depute.policy.bounds import bounds_of
+from depute.policy.paths import Roots, path_set
 from depute.tools.files.base import FileTool, missing, sayable
 from depute.tools.files.read import WHOLE
 from depute.tools.files.sight import ABSENT
@@ -33,16 +35,22 @@ class _Remover(FileTool[A]):
         return place
 
     def _check(self, caller: Caller, tails: list[str], *places: Place) -> None:
-        view = caller.view
+        view, folder = caller.view, self.folder
+        # The view knows the rules on edits, but not those that name only this tool.
+        patterns = tuple(
+            rule.pattern or "" for rule, _ in bounds_of(caller.grant, self.name).denied
+        )
+        home = str(folder.user_home) if folder.user_home else None
+        denied = path_set(patterns, Roots(str(folder.mount or folder.root), home), True)
         for place in places:
             for name in (place.name + tail for tail in tails if tail):
                 if view.hides(name):
                     raise ToolError(f"Nothing was done: {place.name} has a secret or denied path.")
-                if view.protects(name):
+                if view.protects(name) or denied.has(name):
                     raise ToolError(f"Nothing was done: {sayable(name)} is protected.")
 
     async def _keep(self, path: str, caller: Caller, *places: Place) -> dict[str, str]:
-        """Store each file at the first place, by the tail of its path. True until the next await."""
+        """Store each file of the first place, by its tail. The answer holds until an await."""
         source, keep = places[0], self.folder.changes.keep
         self.confirm(path, source, follow=False)
         if not os.path.lexists(source.real):

@@ -90,13 +90,15 @@ class Read(FileTool[ReadArguments]):
         name = place.name
         if data is None:
             data = await asyncio.to_thread(load, place.real, WHOLE)
-        if data is None or data.startswith(_MAYBE_IMAGE):
-            if image := await asyncio.to_thread(_image, place, caller):
-                return image
+        may_be_image = data is None or data.startswith(_MAYBE_IMAGE)
+        if may_be_image and (image := await asyncio.to_thread(_image, place, caller)):
+            return image
         if data is None:
             lines = _stream(place, first)
             return (await asyncio.to_thread(_page, name, lines, first, limit, None))[0]
 
+        if b"\0" in data and "\0" in decode(data):
+            raise _binary(place)
         id = self.sights.remember(data)
         while True:
             version = caller.versions.get(name)
@@ -106,8 +108,6 @@ class Read(FileTool[ReadArguments]):
                 sight = await asyncio.to_thread(self.sights.recall, version, id, data)
             if version == caller.versions.get(name):
                 break
-        if any("\0" in line for line in sight.lines[:PAGE_LINES]):
-            raise _binary(place)
         total = len(sight.lines) - (not sight.lines[-1])
         if not total:
             return Outcome("(empty file)", read=(name,), versions={name: id})
