@@ -42,7 +42,9 @@ async def disarmed(env: Mapping[str, str], folders: Iterable[str]) -> dict[str, 
     for git_dir in git_dirs if shutil.which("git", path=env.get("PATH")) else ():
         argv = ["git", f"--git-dir={git_dir}", "config", "--list", "--name-only", "-z"]
         for key in split((await process.run(argv, cwd="/", env=env, timeout=20)).stdout):
-            settings |= {key: safe for name, safe in _NAMED.items() if re.fullmatch(name, key)}
+            for name, harmless in _NAMED.items():
+                if re.fullmatch(name, key):
+                    settings[key] = harmless
     first = int(env.get("GIT_CONFIG_COUNT") or 0)
     variables = {"GIT_CONFIG_COUNT": str(first + len(settings)), "GIT_ALLOW_PROTOCOL": "none"}
     for number, (key, value) in enumerate(settings.items(), first):
