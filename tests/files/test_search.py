@@ -6,6 +6,7 @@ import pytest
 
 from depute.core.tool import Shown
 from depute.workspace import matching
+from depute.workspace.search import glob_files
 
 
 @pytest.fixture(autouse=True, params=["ripgrep", "built-in"])
@@ -88,6 +89,7 @@ async def test_globs(agent, put, project, pattern, found):
         ({"pattern": r"(?<=l')\p{L}+"}, ["src/a.py:2"]),
         ({"pattern": r"[[:digit:]]{3}"}, ["src/a.py:1"]),
         ({"pattern": r"123\sl"}, []),
+        ({"pattern": "FLAG", "-i": True, "-A": 0}, ["src/a.py:1"]),
         ({"pattern": "--flag"}, ["src/a.py:1"]),
         ({"pattern": ".", "glob": "*.py,bom"}, ["bom:1", "src/a.py:1", "src/a.py:2"]),
         ({"pattern": "l", "glob": "!src"}, []),
@@ -114,9 +116,10 @@ async def test_shown_lines_include_context_and_long_lines_keep_the_match(agent, 
     assert (await agent("Grep", pattern="HIT", files_only=True)).shown == ()
 
 
-async def test_pages(agent, put):
+async def test_pages(agent, put, folder):
     for n in range(230):
         put(f"{n:03}", "x\n")
+    assert len(await glob_files(folder.guard, "*", agent.view, folder.env)) == 230
     for tool, pattern in (("Grep", "x"), ("Glob", "*")):
         *first, more = (await agent(tool, pattern=pattern)).text.split("\n")
         rest = (await agent(tool, pattern=pattern, offset=200)).text.split("\n")
@@ -140,7 +143,9 @@ async def test_hidden_files_links_and_pipes_stay_out(hire, put, project):
 async def test_bad_patterns(agent, put, monkeypatch):
     monkeypatch.setattr(matching, "MATCH_SECONDS", 0.1)
     put("f", "a" * 60 + "!b\n")
-    assert "too long" in (await agent("Grep", pattern=r"^(a|aa)+(?=b)\1")).text
+    put("g", "ab\n")
+    text = (await agent("Grep", pattern=r"^(a|aa)+(?=b)")).text
+    assert "too long in f" in text and "g:1:ab" in text
     assert "not a valid" in (await agent("Grep", pattern="f(")).text
     assert "repeats" in (await agent("Grep", pattern="((a{999}){999}){999}")).text
 

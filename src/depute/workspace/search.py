@@ -14,8 +14,8 @@ from contextlib import suppress
 from depute.core.errors import ToolError
 from depute.core.tool import Place, View
 from depute.workspace import process
-from depute.workspace.globs import Globs, IgnoreRules
-from depute.workspace.guard import below
+from depute.workspace.globs import Globs, IgnoreRules, split_folder
+from depute.workspace.guard import PathGuard, below
 from depute.workspace.textfile import decode, load
 
 TIME_LIMIT = 60.0
@@ -58,6 +58,15 @@ async def find_files(
                     yield name, real
 
     return wanted()
+
+
+async def glob_files(guard: PathGuard, glob: str, view: View, env: Mapping[str, str]) -> list[str]:
+    """The name of every file that Glob would list, on all its pages."""
+    path, glob = split_folder(glob)
+    if not (folder := guard.locate(path or ".")).inside:
+        raise ToolError(f"{folder.name} is outside the workspace.")
+    files = await find_files(guard.root, folder, Globs(glob), view, env)
+    return await asyncio.to_thread(lambda: [name for name, _ in files])
 
 
 def _start(root: str, folder: str) -> tuple[str, str, list[IgnoreRules]]:

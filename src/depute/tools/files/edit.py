@@ -13,6 +13,7 @@ from depute.core.text import clip, count
 from depute.core.tool import Action, Caller, Change, Intent, Outcome, Permit, Place
 from depute.policy.view import is_secret
 from depute.tools.files.base import FileTool, missing
+from depute.tools.files.read import PAGE_CHARACTERS, WHOLE
 from depute.tools.files.sight import ABSENT, CHANGED, GAP, SEEN, UNREAD, Sight
 from depute.workspace.textfile import NotAFile, compare, decode, encode_like, load
 
@@ -184,6 +185,11 @@ class Write(_Rewriter[WriteArguments]):
                 if tag != "equal" and (lost or sight.marks[b : b + 1] == [GAP]):
                     if sight.is_stale:
                         raise Unseen(f"Not written: {name} has changed since you saw it.")
+                    sizes = [len(line.encode()) + 2 for line in sight.lines]
+                    if sum(sizes) > WHOLE or max(sizes) > PAGE_CHARACTERS:
+                        raise ToolError(
+                            f"{name} is too large to read. Edit it, or Delete it first."
+                        )
                     if not caller.versions.get(name) and len(sight.lines) <= 100:
                         sight.marks = [CHANGED if m == UNREAD else m for m in sight.marks]
                     raise Unseen(f"Not written: {name} exists, with lines you have not read.")

@@ -102,7 +102,8 @@ class Move(_Remover[MoveArguments]):
                 raise ToolError(f"{target.name} already exists. Give a new path, or Delete it.")
             os.makedirs(os.path.dirname(target.real), exist_ok=True)
             shutil.move(source.real, target.real)
-            changes, versions = [], {}
+            changes: list[Change] = []
+            versions: dict[str, str] = {}
             for tail, content in kept.items():
                 old, new = source.name + tail, target.name + tail
                 changes += [Change(old, content, None), Change(new, None, content)]

@@ -5,10 +5,11 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError, field, json
 
 from depute.core.errors import ToolError
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Place, Shown
@@ -23,6 +24,7 @@ PAGE_RESULTS = 200
 PAGE_CHARACTERS = 20_000
 MAX_PATTERN = 10_000
 MAX_CONTEXT = 20
+MAX_SLOW_FILES = 3
 MAX_OFFSET = 10_000_000
 NOTHING = "No matches. (What .gitignore lists is searched only when given as `path`.)"
 
@@ -62,10 +64,32 @@ class GrepArguments(Struct):
     offset: int = 0
 
 
+class _Habits(Struct):
+    """Arguments that models bring from other tools. Ignoring them would change the answer."""
+
+    ignore_case: bool | None = field(default=None, name="-i")
+    around: int | None = field(default=None, name="-C")
+    after: int | None = field(default=None, name="-A")
+    before: int | None = field(default=None, name="-B")
+    output_mode: str | None = None
+    include: str | None = None
+
+
 class Grep(_Search[GrepArguments]):
     name = "Grep"
     description = "Find lines that match a regular expression. Gives `path:line:text`."
     arguments = GrepArguments
+
+    def parse(self, text: str) -> GrepArguments:
+        arguments = super().parse(text)
+        with suppress(ValidationError):
+            habits = json.decode(text, type=_Habits, strict=False)
+            arguments.ignore_case |= bool(habits.ignore_case)
+            arguments.files_only |= habits.output_mode == "files_with_matches"
+            arguments.glob = arguments.glob or habits.include
+            contexts = arguments.context, habits.around, habits.after, habits.before
+            arguments.context = max(lines or 0 for lines in contexts)
+        return arguments
 
     def prepare(self, arguments: GrepArguments, caller: Caller) -> Action:
         path = arguments.path or "."
@@ -102,6 +126,7 @@ class _Scan:
 
         self.deadline = time.monotonic() + TIME_LIMIT
         self._pattern, self._arguments = pattern, arguments
+        self._slow: list[str] = []
 
     def page(self, files: Iterator[tuple[str, str]]) -> Outcome:
         offset, files_only = self._arguments.offset, self._arguments.files_only
@@ -122,6 +147,8 @@ class _Scan:
         except TimeoutError:
             failed = True
             page.append("[Stopped, as it took too long. Simplify the pattern or narrow `path`.]")
+        if self._slow and not failed:
+            page.append(f"[The pattern took too long in {', '.join(self._slow)}: not all searched]")
         return Outcome("\n".join(page) or _nothing(offset), failed, shown=tuple(shown))
 
     def _lines(self, files: Iterator[tuple[str, str]]) -> Iterator[tuple[str, int, str, bool]]:
@@ -132,8 +159,10 @@ class _Scan:
                 lines = self._pattern.lines(real, context, lambda: time.monotonic() > self.deadline)
                 for found in islice(lines, 1 if files_only else None):
                     yield sayable(name), *found
-            except TimeoutError:
-                raise
+            except TimeoutError:  # one minified file should not spoil a search
+                self._slow.append(sayable(name))
+                if len(self._slow) == MAX_SLOW_FILES or time.monotonic() > self.deadline:
+                    raise
             except OSError:
                 continue  # it has gone, or cannot be read
 
