@@ -59,6 +59,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     background: bool | None = None
     isolation: Isolation | None = None
     check: str | None = None
+    attempts: int = 1  # isolated tries, of which the first to pass its check is merged
     fork: bool | None = None
     output_schema: dict[str, Any] | None = None
     item: str | None = None  # the item of a map that this child works on

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from depute.core.agent import AgentSpec, Isolation
+from depute.core.agent import AgentSpec, Isolation, Task
 from depute.core.config import Limits
 from depute.core.grant import Grant, Mode
 from depute.core.messages import Image, Reply, Usage
@@ -34,6 +34,7 @@ class RunSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     direct: bool = False  # the user started it, so no model awaits its report
     isolation: Isolation | None = None
     check: str | None = None
+    attempts: int = 1
     fork_at: int | None = None  # the parent's turn whose context this run starts from
     output_schema: dict[str, Any] | None = None
     item: str | None = None
@@ -55,6 +56,8 @@ class SessionOpened(BaseEvent, kw_only=True, tag="session_opened"):
     mode: Mode
     allow: tuple[str, ...] = ()
     limits: Limits
+    options: dict[str, Any] = {}  # its other flags, shaped like config.toml
+    config_from: str | None = None
     source: str | None = None
     user: str | None = None
 
@@ -62,7 +65,12 @@ class SessionOpened(BaseEvent, kw_only=True, tag="session_opened"):
 class Requested(BaseEvent, kw_only=True, tag="requested"):
     """A user request begins, and with it a new budget."""
 
-    plan: dict[str, Any] | None = None  # what a face needs to carry it on, such as a map's items
+
+class MapPlanned(BaseEvent, kw_only=True, tag="map_planned"):
+    key: str
+    direct: bool = False  # the user started it
+    task: Task
+    items: tuple[str, ...]
 
 
 class RunStarted(BaseEvent, kw_only=True, tag="run_started"):
@@ -180,6 +188,13 @@ class Accounted(BaseEvent, kw_only=True, tag="accounted"):
     command: Command | None = None
 
 
+class Refused(BaseEvent, kw_only=True, tag="refused"):
+    """The gate refused a run's check or merge."""
+
+    tool: str
+    reason: str
+
+
 class Checked(BaseEvent, kw_only=True, tag="checked"):
     check: Command
     output: str = ""
@@ -198,6 +213,7 @@ class RunFinished(BaseEvent, kw_only=True, tag="run_finished"):
 Event = (
     SessionOpened
     | Requested
+    | MapPlanned
     | RunStarted
     | Phase
     | Prompted
@@ -215,6 +231,7 @@ Event = (
     | ApprovalAnswered
     | Compacted
     | Accounted
+    | Refused
     | Checked
     | Merged
     | RunFinished

@@ -87,9 +87,9 @@ class Workspace(Protocol):
 
 class Worktree(Workspace, Protocol):
     base: str
-    notes: dict[str, str]  # the engine's own; they outlast a crash
+    notes: dict[str, bytes | None]  # the engine's own; they outlast a crash
 
-    def note(self, **notes: str) -> None: ...
+    async def note(self, name: str, value: bytes | None) -> None: ...
 
     async def reset(self, work: Work, view: View) -> None:
         """Make it hold `work.tree`. Ignored files, such as build output, stay."""

@@ -1,4 +1,4 @@
-"""Wraps a run's work with what must happen before its result counts."""
+"""Wraps a run's work with what must happen before its result counts: its check and its merge."""
 
 from depute.engine.run import Run
 from depute.engine.work import work
@@ -6,4 +6,24 @@ from depute.engine.work import work
 
 async def deliver(run: Run) -> None:
     """Return when the run has completed, and raise Halt for any other ending."""
-    await work(run)
+    spec = run.spec
+    if spec.direct or not run.parent:
+        await run.tree.workspace.recover()
+    if not (spec.check or spec.isolation or spec.attempts > 1):
+        await work(run)
+        return
+
+    from depute.engine.attempts import compete
+    from depute.engine.checks import Check, with_item
+    from depute.engine.isolation import Isolation
+
+    if spec.attempts > 1:
+        await compete(run)
+        return
+    check = Check(run, with_item(spec.check, spec.item)) if spec.check else None
+    if check:
+        await check.authorise()  # before any work, which would be wasted on a check that cannot run
+    if spec.isolation:
+        await Isolation(run, check).deliver()
+    elif check:
+        await check.insist()

@@ -20,8 +20,12 @@ async def authorise(
     Hooks see only a model's own calls, which come with `arguments`. What the harness does for a
     run's dispatcher, such as a check or a merge, is judged under the dispatcher's `grant`.
     """
+    folder = run.outer_workspace if grant else run.workspace
+    # An edit in a worktree is a draft. The merge that makes it real is what asks.
+    draft = folder is not run.tree.workspace and intent.kind == "edit"
+    draft = draft and not any(place.name.startswith("/") for place in intent.places)
     grant = grant or run.grant
-    verdict = run.tree.policy.judge(grant, intent, run.record.evidence.untrusted)
+    verdict = run.tree.policy.judge(grant, intent, run.record.evidence.untrusted, draft)
     if verdict.action == "deny":
         raise Denied(verdict.reason)
     hooks = arguments is not None and run.kit.hooks

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from depute.core import events as ev
 from depute.core.messages import Message, Reply, ToolCall, ToolResult, Usage, UserMessage
-from depute.core.report import Report
+from depute.core.report import Denial, Report
 from depute.core.tool import Outcome
 from depute.engine.receipt import Evidence
 
@@ -30,6 +30,7 @@ class Record:
         self.failures: dict[tuple[str, str], int] = {}  # turns that a call failed in, unbroken
         self.reports: dict[str, Report] = {}  # of children that have ended
         self.unfinished: dict[str, Record] = {}  # children that a resume would carry on
+        self.maps: dict[str, tuple[str, ...]] = {}  # the items of each map, by its key
         self.ended: ev.RunFinished | None = None
         self.evidence.untrusted = spec.untrusted
         if parent and spec.fork_at is not None:
@@ -63,6 +64,8 @@ class Record:
                 self._finished(event)
             case ev.Collected():
                 self.inbox = [message for message in self.inbox if message.child != event.child]
+            case ev.MapPlanned():
+                self.maps[event.key] = event.items
             case ev.Tainted():
                 self.evidence.untrusted = True
             case ev.Spent():
@@ -70,6 +73,8 @@ class Record:
             case ev.Accounted():
                 self.evidence.add_changes(event.changes)
                 self.evidence.commands += [event.command] if event.command else []
+            case ev.Refused():
+                self.evidence.denied.append(Denial(event.tool, event.reason))
             case ev.Checked():
                 self.evidence.checks.append(event.check)
             case ev.Merged():

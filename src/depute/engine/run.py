@@ -29,6 +29,7 @@ class Run:
     """It is also the Caller that tools see, and the Listener that its model streams to."""
 
     kit: Kit  # set when its work begins
+    contest: asyncio.Lock | None = None  # its children are attempts, and take this to land
 
     def __init__(
         self, tree: Tree, record: Record, parent: Run | None, grant: Grant, model: Model

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -29,6 +30,9 @@ from depute.engine.run import Run
 from depute.policy.grants import child_grant
 from depute.policy.judge import Policy
 
+if TYPE_CHECKING:
+    from depute.engine.merge_queue import MergeQueue
+
 SHORTEST_SECRET = 8  # anything shorter is a placeholder, and would match ordinary text
 
 
@@ -52,6 +56,8 @@ class Tree:
         self.policy, self.limits, self.purse, self.approvals = policy, limits, purse, approvals
         self.journal, self.writer, self.publish = journal, writer, publish
         self.slots = asyncio.Semaphore(limits.max_parallel)
+        self.check_slots = asyncio.Semaphore(limits.max_checks)
+        self.merge_queues: dict[Workspace, MergeQueue] = {}
         self.runs: dict[str, Run] = {}  # the live ones
         self.streaming = False  # somebody listens to deltas
         self._secrets = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
@@ -87,6 +93,7 @@ class Tree:
             background=bool(task.background),
             isolation=task.isolation or agent.isolation,
             check=task.check or agent.check,
+            attempts=task.attempts,
             output_schema=task.output_schema,
             item=task.item,
             notes=(note,) if note else (),

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from depute.core.grant import MODES, Grant, Mode
 from depute.core.tool import Intent
 from depute.policy.bounds import bounds_of
@@ -58,11 +60,16 @@ class Policy:
             self._views[grant] = PathView(grant, self._roots)
         return self._views[grant]
 
-    def judge(self, grant: Grant, intent: Intent, untrusted: bool = False) -> Verdict:
+    def judge(
+        self, grant: Grant, intent: Intent, untrusted: bool = False, draft: bool = False
+    ) -> Verdict:
+        """A `draft` edit needs no approval for the session's ask mode, only for an agent's own."""
         tool, kind = intent.tool, intent.kind
         standing = self._standings.get((grant, tool, self.mode)) or self._stand(grant, tool)
         if standing.refusal:
             return deny(standing.refusal)
+        if draft and standing.mode == "ask" and all(one.mode != "ask" for one in grant.layers):
+            standing = replace(standing, mode="edit")
         if kind == "read" or kind == "edit":
             return judge_files(standing, tool, intent.places, kind == "edit")
         if kind == "command":

@@ -44,8 +44,9 @@ class Changes:
     def __init__(self, contents: Contents, scanner: "Callable[[], Scanner]") -> None:
         self._contents = contents
         self._make_scanner = scanner
+        self.written: set[str] = set()  # every path in the folder that a write was reported for
         self._watches: list[Watch] = []
-        self._written: dict[str, Change] = {}  # by file tools and merges, while commands run
+        self._reported: dict[str, Change] = {}  # by file tools and merges, while commands run
         self._scanning = asyncio.Lock()
 
     @cached_property
@@ -58,8 +59,10 @@ class Changes:
 
     def wrote(self, change: Change) -> None:
         """Report a write, so that a command that is running meanwhile is not blamed for it."""
+        if not change.path.startswith("/"):
+            self.written.add(change.path)
         if self._watches:
-            self._written[change.path] = _then(self._written.get(change.path), change)
+            self._reported[change.path] = _then(self._reported.get(change.path), change)
 
     @asynccontextmanager
     async def watch(self, view: View) -> AsyncIterator[Watch]:
@@ -91,7 +94,7 @@ class Changes:
     async def _scan(self, view: View) -> None:
         scanner, watches = self._scanner, list(self._watches)
         views = {view, *(watch.view for watch in watches)}
-        earlier, self._written = self._written, {}
+        earlier, self._reported = self._reported, {}
         found: list[Change] = []
 
         def scan() -> None:
@@ -109,9 +112,9 @@ class Changes:
 
     def _unreported(self, change: Change, earlier: Change | None) -> Change | None:
         """The part of a change that the reported writes do not explain."""
-        meanwhile = self._written.get(change.path)  # the scan saw it either before or after this
+        meanwhile = self._reported.get(change.path)  # the scan saw it either before or after this
         if meanwhile and change.after != meanwhile.before:
-            earlier = _then(earlier, self._written.pop(change.path))
+            earlier = _then(earlier, self._reported.pop(change.path))
         if not earlier:
             return change
         if earlier.uncertain or (earlier.before != change.before and earlier.after != change.after):

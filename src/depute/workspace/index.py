@@ -1,9 +1,10 @@
 """A private git index of one folder. It tells quickly which files may differ from it."""
 
+import glob
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -25,6 +26,7 @@ class Index:
         self.git = git
         self.root = root
         self.path = path
+        self.excluded: Sequence[str] = ()  # paths to ignore whatever the rules say
         self._top = top
         self._settled = False
 
@@ -143,6 +145,7 @@ class Index:
 
     def ignore_rules(self) -> list[str]:
         rules = ["--exclude-standard", *(f"--exclude={name}" for name in _NEVER)]
+        rules += [f"--exclude=/{glob.escape(self.prefix + name)}" for name in self.excluded]
         if self.repository and os.path.isfile(own := f"{self.repository.common_dir}/info/exclude"):
             rules.append(f"--exclude-from={own}")
         return rules

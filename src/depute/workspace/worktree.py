@@ -10,7 +10,7 @@ and leaves nothing there. It lives in the session's store:
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,24 +21,19 @@ from depute.core.errors import WorkspaceError
 from depute.core.files import write_atomic
 from depute.core.tool import View
 from depute.core.workspace import Work
+from depute.workspace.dependencies import borrow, editable_paths, link
 from depute.workspace.folder import Folder
 from depute.workspace.git import Repository, read_line, split, write_files
-from depute.workspace.index import DEPENDENCY_FOLDERS, Index
+from depute.workspace.index import Index
+from depute.workspace.sandbox.plan import MOUNTS
 from depute.workspace.threads import offload
-
-_DEPENDENCIES = (
-    *DEPENDENCY_FOLDERS,
-    *("vendor", "deps", "Pods", "bower_components", ".bundle", ".yarn", ".pixi", "__pypackages__"),
-)
-# What an editable install builds among the sources: extension modules, a generated version file.
-_BUILT_IN_PLACE = (".py", ".so", ".dylib", ".node")
 
 
 class _State(msgspec.Struct):
     base: str
     borrowed: list[str]
     becoming: str | None = None  # the tree that a `reset` under way leads to
-    notes: dict[str, str] = {}
+    notes: dict[str, bytes | None] = {}
 
 
 class GitWorktree(Folder):
@@ -59,7 +54,7 @@ class GitWorktree(Folder):
             mount=Path(workspace.git.workspace),
         )
         self.base = ""
-        self.notes: dict[str, str] = {}
+        self.notes: dict[str, bytes | None] = {}
         self.contents, self.git = workspace.contents, workspace.git
         self.index = Index(self.git, str(self.root), str(self._place / "index"), str(self._top))
         self.plan = str(self._place / "applying")
@@ -85,7 +80,10 @@ class GitWorktree(Folder):
                     GIT_WORK_TREE=str(self._top),
                     GIT_INDEX_FILE=self.index.path,
                 )
-            self.borrowed = [*self._borrow(ignored.result(), hides), *self._make_repository()]
+            self.borrowed = borrow(Path(self.git.workspace), self.root, ignored.result(), hides)
+            self._lend_dependencies()
+            self._copy_ignore_rules_above()
+            self._make_repository()
             self.base = work.base
             self._save()
         except BaseException:
@@ -99,24 +97,30 @@ class GitWorktree(Folder):
         except FileNotFoundError:
             return False
         self.base, self.borrowed, self.notes = state.base, state.borrowed, state.notes
+        await offload(self._lend_dependencies)
         await self.recover()
         if state.becoming:
             await self.reset(Work(state.base, state.becoming), view)
         return True
 
-    def note(self, **notes: str) -> None:
-        self.notes |= notes
-        self._save()
+    async def note(self, name: str, value: bytes | None) -> None:
+        self.notes[name] = value
+        await offload(self._save)
+
+    async def snapshot(self, view: View, also: Collection[str] = ()) -> str:
+        """An ignored file that was written on purpose is part of the work."""
+        written = (name for name in self.changes.written if not view.hides(name))
+        return await super().snapshot(view, {*also, *written})
 
     async def reset(self, work: Work, view: View) -> None:
         self.base = work.base
-        self._save(becoming=work.tree)
+        await offload(self._save, becoming=work.tree)
         changes = await self.trees.difference(await self.snapshot(view), work.tree)
         # A snapshot leaves out the ignored and secret files that a run wrote on purpose.
         if unseen := [each.path for each in changes if not each.before and each.after]:
             changes = await self.trees.difference(await self.snapshot(view, unseen), work.tree)
         await self.apply(changes)
-        self._save()
+        await offload(self._save)
 
     async def remove(self) -> None:
         await offload(self._delete)
@@ -140,26 +144,26 @@ class GitWorktree(Folder):
         index = self._workspace.index
         return split(index.run("ls-files", "-z", "-o", "-i", "--directory", *index.ignore_rules()))
 
-    def _borrow(self, ignored: list[str], hides: Callable[[str], bool]) -> list[str]:
-        """Copy the few ignored files that code needs, and name the folders to mount."""
-        borrowed = []
-        for name in (entry.rstrip("/") for entry in ignored):
-            source, target = Path(self.git.workspace, name), self.root / name
-            if hides(name) or os.path.lexists(target) or target.parent.resolve() != target.parent:
-                continue
-            if source.is_dir():
-                if source.name in _DEPENDENCIES or (source / "pyvenv.cfg").exists():
-                    borrowed.append(name)
-            elif name.endswith(_BUILT_IN_PLACE) and target.parent.is_dir():
-                shutil.copy2(source, target, follow_symlinks=False)
+    def _lend_dependencies(self) -> None:
+        self.index.excluded = self.borrowed
+        if self._workspace.shell.sandboxed and MOUNTS:
+            return
+        workspace = Path(self.git.workspace)
+        for name in self.borrowed:
+            if not os.path.lexists(self.root / name):
+                link(workspace / name, self.root / name)
+        if paths := editable_paths(workspace, self.root, self.borrowed):
+            paths += filter(None, [self.env.get("PYTHONPATH")])
+            self.env = {**self.env, "PYTHONPATH": os.pathsep.join(paths)}
+
+    def _copy_ignore_rules_above(self) -> None:
         above = Path(self.index.prefix).parents if self.index.prefix else ()
         for rules in (folder / ".gitignore" for folder in above):
             with suppress(FileNotFoundError):
                 shutil.copy(Path(self._workspace.index.top, rules), self._top / rules)
-        return borrowed
 
-    def _make_repository(self) -> list[str]:
-        """A `.git` with the user's branches and history. Returns the folder that it borrows."""
+    def _make_repository(self) -> None:
+        """A `.git` with the user's branches and history."""
         user = require_repository(self._workspace)
         git_dir, objects = f"{self._top}/.git", f"{user.common_dir}/objects"
         refs = self.git.in_repository(
@@ -184,8 +188,6 @@ class GitWorktree(Folder):
         if commit:
             with suppress(WorkspaceError):  # a partial clone may lack the trees
                 self.index.run("read-tree", "-i", "-m", f"--index-output={git_dir}/index", commit)
-        # In the sandbox this folder covers the workspace, and with it the user's objects.
-        return [".git/objects"] if objects == f"{self.git.workspace}/.git/objects" else []
 
 
 def require_repository(workspace: Folder) -> Repository:

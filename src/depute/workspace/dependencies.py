@@ -1,0 +1,68 @@
+"""Makes the ignored files that code needs usable in a worktree, with the worktree's own code.
+
+The sandbox shows a worktree at the workspace's path, so there it is enough to mount the dependency
+folders. Where nothing can be mounted they are linked, and what leads back to the workspace is bent.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from depute.workspace.index import DEPENDENCY_FOLDERS
+
+_FOLDERS = (
+    *DEPENDENCY_FOLDERS,
+    *("vendor", "deps", "Pods", "bower_components", ".bundle", ".yarn", ".pixi", "__pypackages__"),
+)
+# What an editable install builds among the sources: extension modules, a generated version file.
+_BUILT_IN_PLACE = (".py", ".so", ".dylib", ".node")
+
+
+def borrow(
+    workspace: Path, worktree: Path, ignored: Iterable[str], hides: Callable[[str], bool]
+) -> list[str]:
+    """Copy the few ignored files that code needs, and name the folders that it needs."""
+    borrowed = []
+    for name in (entry.rstrip("/") for entry in ignored):
+        source, target = workspace / name, worktree / name
+        if hides(name) or os.path.lexists(target) or target.parent.resolve() != target.parent:
+            continue
+        if not target.parent.is_dir():
+            continue
+        if source.is_dir():
+            is_metadata = name.endswith(".egg-info")
+            if source.name in _FOLDERS or is_metadata or (source / "pyvenv.cfg").exists():
+                borrowed.append(name)
+        elif name.endswith(_BUILT_IN_PLACE):
+            shutil.copy2(source, target, follow_symlinks=False)
+    return borrowed
+
+
+def link(source: Path, target: Path) -> None:
+    """A package manager's workspace links are relative, so their copies lead into the worktree."""
+    if not source.is_dir() or not (source.name == "node_modules" or source.name.startswith("@")):
+        target.symlink_to(source)
+        return
+    target.mkdir()
+    for entry in source.iterdir():
+        if entry.is_symlink():
+            (target / entry.name).symlink_to(os.readlink(entry))
+        else:
+            link(entry, target / entry.name)
+
+
+def editable_paths(workspace: Path, worktree: Path, borrowed: Sequence[str]) -> list[str]:
+    """The worktree's copies of the folders that editable installs put on Python's path."""
+    folders: list[Path] = []
+    for name in borrowed:
+        for site in (workspace / name).glob("lib/python*/site-packages"):
+            for file in site.glob("*.pth"):
+                folders += map(Path, file.read_text(errors="replace").splitlines())
+            for file in site.glob("__editable__*finder.py"):
+                mapping = re.search(r"^MAPPING.*", file.read_text(errors="replace"), re.M)
+                packages = re.findall(r": '(/[^']*)'", mapping[0] if mapping else "")
+                folders += [Path(package).parent for package in packages]
+    inside = (folder for folder in folders if folder.is_relative_to(workspace))
+    return [str(worktree / folder.relative_to(workspace)) for folder in dict.fromkeys(inside)]
