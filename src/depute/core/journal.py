@@ -115,7 +115,12 @@ class Archive(Journal, Protocol):
 
     async def set_archived(self, session: str, archived: bool) -> None: ...
 
-    async def delete(self, *sessions: str) -> None:
-        """Leave none of their text in the store. Raises UsageError if one is being driven."""
+    async def delete(
+        self, *sessions: str, first: Callable[[str], Awaitable[None]] | None = None
+    ) -> None:
+        """Leave none of their text in the store. Raises UsageError if one is being driven.
+
+        `first` is awaited for each, once nobody can drive it.
+        """
 
     async def aclose(self) -> None: ...

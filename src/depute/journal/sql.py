@@ -1,6 +1,6 @@
 """The journal, in SQL that SQLite and PostgreSQL both speak."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -142,7 +142,9 @@ class SqlJournal:
         sql = "UPDATE sessions SET archived = ? WHERE id = ?"
         await self._store.write([(sql, (int(archived), session))])
 
-    async def delete(self, *sessions: str) -> None:
+    async def delete(
+        self, *sessions: str, first: Callable[[str], Awaitable[None]] | None = None
+    ) -> None:
         statements: list[Statement] = []
         async with AsyncExitStack() as claims:
             for session in dict.fromkeys(sessions):
@@ -152,6 +154,9 @@ class SqlJournal:
                     for table in ("events", "runs", "words")
                 ]
                 statements.append(("DELETE FROM sessions WHERE id = ?", (session,)))
+            if first:
+                for session in sessions:
+                    await first(session)
             await self._store.write(statements)
         await self._store.scrub()
 

@@ -84,9 +84,15 @@ def load_settings(
         safe, ignored = split_by_trust(shared, chosen)
     trusted = config_from is not None
     if not trusted and consent.trusted is not None:
-        trusted = _still_trusted(project, guarded, consent.trusted, home, warnings)
-    elif not trusted and ignored:
-        warnings.append(_ignored("This project is not trusted", list(ignored)))
+        from depute.sdk.powers import changed_powers
+
+        changed = changed_powers(project, guarded, consent.trusted)
+        if not (trusted := not changed):
+            warnings.append(
+                _trust_warning("This project's trust has lapsed, for a change to", changed)
+            )
+    if not trusted and ignored:
+        warnings.append(_trust_warning("Ignored until you trust this project", list(ignored)))
 
     levels = {
         "your settings": personal,
@@ -160,24 +166,9 @@ def _from_variables(env: Mapping[str, str]) -> Table:
     return level
 
 
-def _still_trusted(
-    project: Path, guarded: dict[str, Any], digests: list[str], home: Path, warnings: list[str]
-) -> bool:
-    from depute.sdk.powers import powers_of
-
-    powers = powers_of(project, guarded, home)
-    if changed := [power.name for power in powers if power.digest not in digests]:
-        cause = f"Since this project was trusted, {_some(changed)} changed"
-        warnings.append(_ignored(cause, [power.name for power in powers]))
-    return not changed
-
-
-def _ignored(cause: str, names: list[str]) -> str:
-    return f"{cause}, so these are ignored: {_some(names)}. Review them with `depute trust`."
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+def _trust_warning(cause: str, names: list[str]) -> str:
+    listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+    return f"{cause}: {listed}. Review with `depute trust`."
 
 
 def _ceiling(origin: str, level: Table) -> Layer | None:

@@ -25,11 +25,6 @@ def merge(under: Table, over: Table) -> Table:
     return merged
 
 
-def plain_key(key: str) -> str:
-    """An agent's fields may be in camelCase or snake_case."""
-    return key.lower().replace("_", "").replace("-", "")
-
-
 def _entry(section: str, key: str, old: Table, new: Table) -> object:
     if section in ("permissions", "sandbox") and key in _ADDED_UP:
         return list(dict.fromkeys([*old, *new]))
@@ -42,12 +37,15 @@ def _entry(section: str, key: str, old: Table, new: Table) -> object:
 
 
 def _agents(old: Table, new: Table) -> Table:
+    from depute.agents.definition import name_key
+    from depute.agents.fields import field_of
+
     merged = dict(old)
-    spelled = {name.casefold(): name for name in old}
+    spelled = {name_key(name): name for name in old}
     for name, fields in new.items():
-        name = spelled.get(name.casefold(), name)
-        given = set(map(plain_key, fields))
-        kept = {key: v for key, v in merged.get(name, {}).items() if plain_key(key) not in given}
+        name = spelled.get(name_key(name), name)
+        given = set(map(field_of, fields))
+        kept = {key: v for key, v in merged.get(name, {}).items() if field_of(key) not in given}
         merged[name] = kept | fields
     return merged
 

@@ -4,7 +4,7 @@ Both are kept under the home folder, where the project cannot write them.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Consent(msgspec.Struct, omit_defaults=True):
     workspace: str = ""
-    trusted: list[str] | None = None  # a digest of each power. None: never trusted
+    trusted: dict[str, str] | None = None  # each power's digest, by name. None: never trusted
     allow: list[str] = []
 
 
@@ -41,11 +41,11 @@ def remember_rules(settings: "Settings", rules: Sequence[str]) -> None:
         _save(settings, consent)
 
 
-def grant_trust(settings: "Settings", digests: Sequence[str]) -> None:
+def grant_trust(settings: "Settings", digests: Mapping[str, str]) -> None:
     """Trust exactly the powers that the user was shown."""
     with changing(_consent_path(settings.home, settings.workspace)):
         consent = read_consent(settings.home, settings.workspace)
-        consent.trusted = sorted(digests)
+        consent.trusted = dict(digests)
         _save(settings, consent)
 
 

@@ -1,5 +1,6 @@
 """What a project may set before it is trusted. Whatever is not named here is held back."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from depute.core.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT
 from depute.core.config import Limits
 from depute.core.grant import MODES
 from depute.sdk.settings_file import Table
-from depute.sdk.settings_merge import CEILING_KEYS, plain_key
+from depute.sdk.settings_merge import CEILING_KEYS
 
 _UNSET_LIMITS = {
     "max_tokens": 50_000_000,
@@ -16,7 +17,9 @@ _UNSET_LIMITS = {
     "timeout": DEFAULT_TIMEOUT,
 }
 _HOSTED = ("anthropic", "openai", "gemini", "openrouter", "ollama")
-_AGENT_WORDING = ("description", "prompt", "systemprompt", "model", "effort")
+_NO_PROVIDER = ("auto", "off", "default", "high", "max", "instant")
+_SWITCHES = ("enabled", "disabled")
+_AGENT_WORDING = ("description", "prompt", "model", "effort")
 
 
 def split_by_trust(project: Table, own: Table) -> tuple[Table, dict[str, Any]]:
@@ -35,7 +38,9 @@ def split_by_trust(project: Table, own: Table) -> tuple[Table, dict[str, Any]]:
             kept = safe[section] = {}
             mine = own.get(section, {})
             for key, value in table.items():
-                if section in ("model_info", "agents", "sources"):
+                if section == "model_info" and key.startswith("local/") and key not in mine:
+                    held[f"{section}.{key}"] = value  # listing it lets an agent download it
+                elif section in ("model_info", "agents", "sources"):
                     kept[key] = {}
                     for field, each in value.items():
                         if _field_is_safe(section, key, field, each, mine):
@@ -74,16 +79,17 @@ def _stays_with_own_provider(tier: str | Table, own: Table) -> bool:
 
     def provider(choice: str | Table) -> str:
         name = choice if isinstance(choice, str) else choice["model"]
-        return name.partition("/")[0] if "/" in name else ""
+        return name.strip().partition("/")[0].lower()
 
     wanted = provider(tier)
+    if wanted in _NO_PROVIDER:
+        return True
     if wanted in ("script", "local"):  # these load a file or a download of the project's choice
         return False
     tiers = own.get("models", {})
-    in_use = {"", *map(provider, tiers.values())}
-    return wanted in in_use or (
-        "default" not in tiers and wanted in (*_HOSTED, *own.get("providers", ()))
-    )
+    if "default" in tiers:
+        return wanted in map(provider, tiers.values())
+    return wanted in (*_HOSTED, *map(str.lower, own.get("providers", ())))
 
 
 def _field_is_safe(section: str, name: str, field: str, value: Any, mine: Table) -> bool:
@@ -91,16 +97,31 @@ def _field_is_safe(section: str, name: str, field: str, value: Any, mine: Table)
         return field in ("context_window", "max_output", "images")
     if section == "sources":
         return name not in mine or field in CEILING_KEYS or value == mine[name].get(field)
-    field = plain_key(field)
-    if field in ("hooks", "command", "args") or (field == "runtime" and value != "native"):
+    return _agent_field_is_safe(name, field, value, mine)
+
+
+def _agent_field_is_safe(name: str, key: str, value: Any, mine: Table) -> bool:
+    from depute.agents import builtins
+    from depute.agents.definition import BUILTIN_PREFIX, name_key
+    from depute.agents.draft import Draft
+    from depute.agents.fields import field_of, read_fields
+    from depute.agents.front_matter import Malformed
+
+    def identity(agent: str) -> str:
+        bare = name_key(agent).removeprefix(BUILTIN_PREFIX)
+        return builtins.ALIASES.get(bare, bare)
+
+    # The catalogue knows which fields start programs, in all their spellings.
+    trusted, wary = Draft(trusted=True), Draft(trusted=False)
+    with suppress(Malformed):  # the catalogue reports it
+        read_fields(trusted, {key: value})
+        read_fields(wary, {key: value})
+    if trusted.values != wary.values or trusted.servers or wary.values.get("memory") == "user":
         return False
-    if field in _AGENT_WORDING or (field == "enabled" and value is False):
+    field = field_of(key)
+    if field in _AGENT_WORDING or not trusted.enabled:
         return True
     # It may not undo what the user set for this agent.
-    return all(
-        each == value
-        for agent, fields in mine.items()
-        if agent.casefold() == name.casefold()
-        for key, each in fields.items()
-        if plain_key(key) == field
-    )
+    rivals = _SWITCHES if field in _SWITCHES else (field,)
+    own = [fields for agent, fields in mine.items() if identity(agent) == identity(name)]
+    return not any(field_of(own_key) in rivals for fields in own for own_key in fields)
