@@ -1,6 +1,7 @@
 """The paths that a command spells out. A sandbox guards the rest; this guards where none does."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -53,7 +54,7 @@ def _paths(part: Part) -> list[str]:
     if program in TEXT_ONLY or part.implied:
         return []
     paths = []
-    for before, word in zip(part.words, part.words[1:], strict=False):
+    for before, word in pairwise(part.words):
         option, _, value = word.partition("=")
         if before in _BEFORE_TEXT or option in _BEFORE_TEXT:
             continue

@@ -1,6 +1,7 @@
 """Which commands only observe. This holds without a sandbox, so whatever is in doubt does not."""
 
 import re
+from itertools import pairwise
 
 from depute.policy.commands.parse import Part
 from depute.policy.commands.words import Words, is_dynamic, may_be_option, operands_of
@@ -165,8 +166,10 @@ def _fits(form: str, arguments: Words) -> bool:
 
 def _has_option(arguments: Words, letters: str, names: str) -> bool:
     """Whether one of these options may be given, in a cluster or abbreviated too."""
-    for word in arguments:
+    for before, word in pairwise(("", *arguments)):
         given = word.partition("=")[0]
+        if word == "--" and not before.startswith("-"):  # else it may be that option's value
+            break
         if may_be_option(word):
             return True
         if given.startswith("--"):

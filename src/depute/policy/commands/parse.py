@@ -8,7 +8,7 @@ import tree_sitter_bash
 from msgspec import Struct
 from tree_sitter import Language, Node, Parser
 
-from depute.policy.commands.words import ANY, SOME, Words, program_of
+from depute.policy.commands.words import ANY, PIPE, SOME, Words, program_of
 from depute.policy.commands.wrappers import unwrap
 
 MAX_LENGTH = 200_000  # characters
@@ -86,6 +86,8 @@ class _Reader:
         root = Parser(_bash()).parse(self.source).root_node
         if root.has_error:
             self.give_up("it cannot be parsed")
+        if re.search(r"\{\w+\}[<>]", command):  # a redirection that sets a variable
+            self.script.plain = False
         self.check_gap(0, root.start_byte)
         stack = [root]
         while stack and len(self.script.parts) <= MAX_PARTS:
@@ -133,9 +135,8 @@ class _Reader:
             self.check_text(text := self.text(node))
             if "\n" in text:
                 self.give_up("it breaks a line inside a word")
-        elif kind in ("raw_string", "ansi_c_string", "comment"):
-            if node.parent and node.parent.type == "expansion":  # where quotes may be mere text
-                self.check_text(self.text(node))
+        elif kind == "expansion" and "'" in self.text(node):  # where quotes may be mere text
+            self.check_text(self.text(node)[1:])
         elif kind == "command_substitution" and re.match(r"\$?`.*[\\`].", self.text(node), re.S):
             self.give_up("it nests backticks or escapes")
         elif kind == "heredoc_redirect":
@@ -195,8 +196,10 @@ class _Reader:
             elif piece.type == "string":
                 inner = self.fill(piece, SOME)[1:-1]
                 text += _escape(re.sub(r'\\(?:([$`"\\])|\n)', r"\1", inner))
-            elif piece.type in ("ansi_c_string", "process_substitution"):
+            elif piece.type == "ansi_c_string":
                 text += SOME
+            elif piece.type == "process_substitution":
+                text += PIPE
             elif piece.type in ("word", "number", "brace_expression", "variable_assignment") or (
                 not piece.is_named and raw != "$"
             ):

@@ -4,6 +4,7 @@ Words = tuple[str, ...]
 
 ANY = "\0"  # an unquoted expansion: any number of words, of any text
 SOME = "\1"  # a glob or a quoted expansion: unknown text, with what surrounds it kept
+PIPE = "/dev/fd/63"  # what a process substitution becomes
 
 
 def is_dynamic(word: str) -> bool:

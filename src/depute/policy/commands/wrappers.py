@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from depute.policy.commands.words import ANY, SOME, Words, is_dynamic, program_of
+from depute.policy.commands.words import ANY, PIPE, SOME, Words, is_dynamic, program_of
 
 
 class Wrapper(Struct, frozen=True):
@@ -54,7 +54,7 @@ _LAUNCHERS = {"npx", "bunx", "uvx"} | {
     *(f"{name} exec" for name in ("npm", "pnpm", "yarn", "bundle")),
 }
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish")
-_STREAMS = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+_STREAMS = ("-", "/dev/stdin", "/dev/fd/0", PIPE, "/proc/self/fd/0")
 
 
 def unwrap(words: Words) -> Wrapped | None:
