@@ -223,3 +223,18 @@ def test_the_macos_profile_puts_inner_rules_last_and_paths_outside_it():
     assert profile.splitlines()[-1].startswith("(deny file-read-data")
     assert "odd" not in profile
     assert "(remote ip)" not in profile
+
+
+async def test_folders_on_the_path_keep_their_terms(agent, project, tmp_path, write):
+    write({"project/.venv/bin/a": "", "kit/b": "seen"}, tmp_path)
+    run = agent(env={"PATH": f"{project}/.venv/bin:{tmp_path}/kit:{os.environ['PATH']}"})
+    for _ in range(2):
+        assert await run.says("touch .venv/bin/new && cat ../kit/b") == "seen"
+
+
+async def test_links_open_no_way_into_a_hidden_folder(agent, project, write):
+    write({"private/inner/x": "hush", "a": "seen"})
+    for name, target in {".claude": "private/inner", ".env": "/dev/null", "a.key": "."}.items():
+        (project / name).symlink_to(target)
+    run = agent(["Read(private/**)"])
+    assert await run.says("cat a .claude/x private/inner/x 2>/dev/null || true") == "seen"

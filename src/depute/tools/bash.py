@@ -11,6 +11,7 @@ from depute.core.errors import ToolError
 from depute.core.report import Command
 from depute.core.text import printable
 from depute.core.tool import Access, Action, Caller, Change, Intent, Outcome, Permit, Tool
+from depute.tools.files.sight import versions_after
 
 if TYPE_CHECKING:
     from depute.workspace.folder import Folder
@@ -147,7 +148,10 @@ class Bash(Tool[BashArguments]):
         if detached:
             return Outcome(_news(entry, number))
         command = Command(job.command, job.exit_code)
-        return Outcome(_news(entry, number), job.exit_code != 0, changes=changes, command=command)
+        text, versions = _news(entry, number), versions_after(changes, caller.versions)
+        return Outcome(
+            text, job.exit_code != 0, versions=versions, changes=changes, command=command
+        )
 
 
 class BashOutput(Tool[OutputArguments]):

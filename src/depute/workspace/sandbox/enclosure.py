@@ -21,7 +21,7 @@ from depute.workspace.sandbox import bubblewrap, seatbelt
 from depute.workspace.sandbox.layout import Layout
 from depute.workspace.sandbox.placeholders import RESERVED, placeholders
 from depute.workspace.sandbox.plan import MOUNTS, Planner, Site
-from depute.workspace.sandbox.repository import index_without
+from depute.workspace.sandbox.repository import SparedIndexes
 from depute.workspace.threads import offload
 
 
@@ -38,7 +38,7 @@ class Enclosure:
         self._scratch = f"{os.path.realpath(store)}/shell/{os.urandom(4).hex()}"
         self._loopbacks: dict[str, bubblewrap.Loopback] = {}
         self._owners: set[str] = set()
-        self._indexes: dict[tuple[object, ...], str | None] = {}
+        self._indexes = SparedIndexes(self._scratch)
         self._preparing = asyncio.Lock()
 
     @asynccontextmanager
@@ -57,7 +57,8 @@ class Enclosure:
         self._owners.add(owner)
         os.makedirs(temp := self._temp(owner), 0o700, exist_ok=True)
         with placeholders(planner.root, () if read_only else RESERVED):
-            layout = await offload(planner.plan, view, temp, read_only=read_only, network=network)
+            planning = offload(planner.plan, view, temp, read_only=read_only, network=network)
+            layout = await asyncio.shield(planning)  # a cancel need not wait for a long first walk
             async with self._preparing:
                 await self._spare_hidden_files_from_git(layout)
                 if serves and MOUNTS and not network and owner not in self._loopbacks:
@@ -73,7 +74,7 @@ class Enclosure:
             self._owners.remove(owner)
             doomed = self._temp(owner)
             if not self._owners:
-                doomed, self._indexes = self._scratch, {}
+                doomed, self._indexes = self._scratch, SparedIndexes(self._scratch)
             # Out of the way first, since another run may start while it is being removed.
             with suppress(FileNotFoundError):
                 os.rename(doomed, doomed := f"{doomed}.{os.urandom(4).hex()}")
@@ -86,27 +87,13 @@ class Enclosure:
         names = [name for name in layout.hidden if not name.startswith("/")]
         if not (MOUNTS and names and (repository := Repository.around(self.planner.root))):
             return
-        index = f"{repository.git_dir}/index"
-        seen_at = [
-            f"{path}/{inner}"
-            for path, mount in layout.mounts.items()
-            if mount.kind == "read" and (inner := below(mount.source, index))
-        ]
-        if not (os.path.exists(index) and shutil.which("git", path=layout.env.get("PATH"))):
+        paths = [os.path.relpath(f"{self.planner.root}/{name}", repository.top) for name in names]
+        if not (copy := await self._indexes.get(repository, paths, layout.env)):
             return
-        status = os.stat(index)
-        key = (status.st_ino, status.st_ctime_ns, *names)
-        if key not in self._indexes:
-            copy = f"{self._scratch}/index-{len(self._indexes)}"
-            paths = [os.path.relpath(f"{self.planner.root}/{n}", repository.top) for n in names]
-            needed = await index_without(repository, paths, copy, layout.env)
-            if not needed:
-                os.unlink(copy)
-            self._indexes[key] = copy if needed else None
-        if source := self._indexes[key]:
-            for path in seen_at or [f"{layout.cwd}/{below(self.planner.root, index)}"]:
-                if layout.behind(path):
-                    layout.add("read", path, source)
+        for path, mount in list(layout.mounts.items()):
+            inner = mount.kind in ("read", "write") and below(mount.source, repository.git_dir)
+            if inner and layout.behind(index := os.path.normpath(f"{path}/{inner}/index")):
+                layout.add("read", index, copy)
 
 
 def _remove(folder: str) -> None:

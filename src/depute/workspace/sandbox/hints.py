@@ -3,6 +3,7 @@
 import os
 import re
 
+from depute.policy.view import is_secret
 from depute.workspace.sandbox.layout import Layout
 
 _NO_NETWORK = (
@@ -12,6 +13,7 @@ _NO_NETWORK = (
 )
 _NO_SERVER = r"(?i)connection refused|ECONNREFUSED|couldn't connect|could not connect"
 _NO_WRITE = r"(?i)read-only file ?system|EROFS|resource busy|EBUSY"
+_NOT_EMPTY = r"(?i)not (an )?empty|files that could conflict|\.mcp\.json.*directory"
 _ABSENT = r"(?i)no such file|not found|ENOENT|cannot connect|permission denied|not permitted"
 
 
@@ -20,7 +22,9 @@ def explain(output: str, layout: Layout, read_only: bool) -> str:
     absent = "\n".join(line for line in lines if re.search(_ABSENT, line))
     for name in layout.hidden:
         if os.path.basename(name) in absent:
-            return f"The sandbox hides {name}, which is secret or denied."
+            if read_only or not is_secret(name):
+                return f"The sandbox hides {name}, which this run may not read."
+            return f'The sandbox hides {name} as a secret. access="host" asks the user for it.'
     if re.search(_NO_WRITE, text := "\n".join(lines)):
         if read_only:
             return "The sandbox gave this command the workspace read-only."
@@ -37,9 +41,12 @@ def explain(output: str, layout: Layout, read_only: bool) -> str:
             "The sandbox reaches only servers that this run has started with background=true. "
             'For any other, run this again with access="network".'
         )
+    if re.search(_NOT_EMPTY, text):
+        return (
+            "While a command runs, the sandbox keeps empty folders such as .git and .depute in the "
+            'workspace. If they are in the way, use a subfolder or access="host".'
+        )
     for path in re.findall(r"/[\w.@+/-]*\w", absent)[:50]:
-        found = layout.behind(real := os.path.realpath(path))
-        covered = found is None or not os.path.exists(found.source)
-        if covered and not real.startswith(layout.cwd + "/") and os.path.exists(real):
+        if layout.covers(os.path.realpath(path)):
             return f'The sandbox hides {path}. If it is needed, run this again with access="host".'
     return ""

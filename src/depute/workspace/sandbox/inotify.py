@@ -72,7 +72,7 @@ class Notices:
 
     def changed(self) -> set[int] | None:
         """The watches that fired since the last call, or None if notices were lost."""
-        fired = set()
+        fired: set[int] = set()
         while True:
             try:
                 events = os.read(self._descriptor, 1 << 16)

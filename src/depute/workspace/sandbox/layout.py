@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from depute.workspace.guard import below
+
 Kind = Literal[
     "read",
     "write",
@@ -42,10 +44,14 @@ class Layout(Struct):
             return None
         return Mount(mount.kind, mount.source + path[len(folder) :])
 
+    def covers(self, path: str) -> bool:
+        """Whether this is a path of the machine, outside the workspace, that a mount conceals."""
+        if (found := self.behind(path)) and found.source == path:
+            return False
+        return not below(self.cwd, path) and os.path.exists(path)
+
     def show(self, path: str) -> None:
-        """Make a path readable, if a mount has covered it."""
-        found = self.behind(path)
-        if (found is None or not os.path.exists(found.source)) and os.path.exists(path):
+        if self.covers(path):
             self.add("read", path)
 
     def hide(self, path: str) -> None:
@@ -58,8 +64,11 @@ class Layout(Struct):
 
     def pin(self, path: str) -> None:
         """Keep the folders above a path from being renamed, which would carry it out of a rule."""
-        while (path := os.path.dirname(path)) not in self.mounts and path != "/":
-            if (found := self.behind(path)) and found.kind == "write":
+        if path not in self.mounts:
+            return
+        while (path := os.path.dirname(path)) not in (self.cwd, "/"):
+            found = self.behind(path)
+            if found and found.kind == "write" and os.path.isdir(found.source):
                 self.mounts[path] = found
 
     def ordered(self) -> list[tuple[str, Mount]]:

@@ -54,6 +54,8 @@ class Planner:
 
     def plan(self, view: View, temp: str, *, read_only: bool, network: bool) -> Layout:
         site = self._site
+        if self.root == "/":
+            raise ToolError("The sandbox cannot have / as its workspace. Choose a folder with -C.")
         layout = Layout(self.cwd, self._environment(temp, network), network)
         self._cover_machine(layout, temp)
         shared = self._paths(site.config.permissions.add_dirs)
@@ -70,12 +72,14 @@ class Planner:
         for name in self._borrowed:
             if os.path.isdir(source := f"{self._workspace}/{name}"):
                 layout.add("read" if read_only else "borrow", f"{self.cwd}/{name}", source)
+        self._show_what_programs_need(layout)
         if repository:
             self._show_repository(layout, repository)
         self._apply_view(layout, view, [*above, *shared])
         for path in (os.path.realpath(site.home), *(bubblewrap.host_sockets() if MOUNTS else ())):
             if path not in layout.mounts:
                 layout.hide(path)
+                layout.pin(path)
         if len(layout.mounts) > MAX_MOUNTS:
             raise ToolError(
                 f"The sandbox can hide or protect at most {MAX_MOUNTS:,} separate paths, and the "
@@ -124,7 +128,7 @@ class Planner:
         return env
 
     def _cover_machine(self, layout: Layout, temp: str) -> None:
-        """Empty the folders that hold sockets and credentials, and put back what programs need."""
+        """Empty the folders that hold sockets and credentials."""
         for path in ("/run", "/var/tmp", *self._homes):
             if os.path.isdir(path) and not os.path.islink(path):
                 layout.add("empty", path)
@@ -134,6 +138,8 @@ class Planner:
         layout.add("write", "/tmp", temp)
         for folder in self._homes:
             home.furnish(layout, folder, self._cache, caches=folder == self._homes[0])
+
+    def _show_what_programs_need(self, layout: Layout) -> None:
         home.show_toolchains(layout, self._homes)
         if layout.network:
             layout.show(os.path.realpath("/etc/resolv.conf"))
@@ -168,14 +174,18 @@ class Planner:
             named = (p for p in glob(pattern, include_hidden=True) if not below(self.cwd, p))
             found += [(p, Finding(p, view.hides(p), True)) for p in named]
 
-        # Hiding comes last, as it wins over protecting.
-        for path, finding in sorted(found, key=lambda pair: pair[1].hidden):
-            target = self._resolve(layout, path.rstrip("/"))
+        # Hiding goes first and from the top, so that no mount opens a way into a hidden folder.
+        targets = [(self._resolve(layout, path.rstrip("/")), path, one) for path, one in found]
+        targets.sort(key=lambda item: (not item[2].hidden, item[0]))
+        for target, path, finding in targets:
+            if below(target, self.cwd) or target.startswith(("/dev/", "/proc/")):
+                continue  # a link to something that every program needs
             if finding.hidden:
                 layout.hide(target)
-                layout.hidden.append(below(self.cwd, path) or path)
+                layout.hidden.append(below(self.cwd, target) or path)
             else:
                 layout.protect(target)
+        for target, path, finding in targets:
             if finding.placed or target != path:
                 layout.pin(target)
 

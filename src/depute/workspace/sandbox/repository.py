@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from glob import glob
 
 from depute.workspace import process
-from depute.workspace.git import Repository, joined, split
+from depute.workspace.git import Repository, split
 
+_QUIET_GIT = "-c core.fsmonitor=false -c core.hooksPath=/dev/null -c core.splitIndex=false"
 _ALWAYS = {
     "core.fsmonitor": "false",
     "core.hooksPath": "/dev/null",
@@ -52,21 +53,44 @@ async def disarmed(env: Mapping[str, str], folders: Iterable[str]) -> dict[str, 
     return variables
 
 
-async def index_without(
-    repository: Repository, hidden: list[str], copy: str, env: Mapping[str, str]
-) -> bool:
-    """Write an index in which these paths count as unchanged. False if git tracks none of them.
+class SparedIndexes:
+    """Copies of a repository's index in which hidden files count as unchanged.
 
     Otherwise git would take a hidden file for a deleted one, and a diff would print all of it.
     """
-    git = ["git", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]
-    git += ["-c", "core.splitIndex=false", f"--git-dir={repository.git_dir}", "--literal-pathspecs"]
-    env = {**env, "GIT_INDEX_FILE": copy}
-    shutil.copy2(f"{repository.git_dir}/index", copy)
-    argv = [*git, "ls-files", "-z", "--", *hidden]
-    listed = await process.run(argv, cwd=repository.top, env=env, timeout=60)
-    if not (tracked := split(listed.stdout)):
-        return False
-    argv = [*git, "update-index", "--assume-unchanged", "-z", "--stdin"]
-    await process.run(argv, cwd=repository.top, env=env, input=joined(tracked), timeout=60)
-    return True
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._version: tuple[int, int] | None = None
+        self._tracked = b""
+        self._matches: dict[str, list[bytes]] = {}
+        self._copies: dict[bytes, str] = {}
+
+    async def get(
+        self, repository: Repository, hidden: list[str], env: Mapping[str, str]
+    ) -> str | None:
+        """None if git tracks none of these paths, which are relative to the repository's top."""
+        index = f"{repository.git_dir}/index"
+        if not (os.path.exists(index) and shutil.which("git", path=env.get("PATH"))):
+            return None
+        git = ["git", *_QUIET_GIT.split(), f"--git-dir={repository.git_dir}"]
+        status = os.stat(index)
+        if (version := (status.st_ino, status.st_ctime_ns)) != self._version:
+            listed = await process.run([*git, "ls-files", "-z"], cwd=repository.top, env=env)
+            self._version, self._tracked = version, b"\0" + listed.stdout
+            self._matches, self._copies = {}, {}
+        if not (paths := b"".join(path for name in hidden for path in self._at_or_below(name))):
+            return None
+        if paths not in self._copies:
+            copy = shutil.copy2(index, f"{self._folder}/index-{os.urandom(4).hex()}")
+            argv = [*git, "update-index", "--assume-unchanged", "-z", "--stdin"]
+            env = {**env, "GIT_INDEX_FILE": copy}
+            await process.run(argv, cwd=repository.top, env=env, input=paths)
+            self._copies[paths] = copy
+        return self._copies[paths]
+
+    def _at_or_below(self, name: str) -> list[bytes]:
+        if name not in self._matches:
+            pattern = b"\0(" + re.escape(os.fsencode(name)) + b"(?:/[^\0]*)?)(?=\0)"
+            self._matches[name] = [path + b"\0" for path in re.findall(pattern, self._tracked)]
+        return self._matches[name]
