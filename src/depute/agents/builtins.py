@@ -27,7 +27,8 @@ def held_to(spec: AgentSpec, builtin: AgentSpec) -> AgentSpec:
     tools = spec.tools
     if builtin.tools is not None:
         allowed = builtin.tools
-        tools = allowed if tools is None else tuple(t for t in tools if tool_of(t) in allowed)
+        kept = (t for t in tools or () if tool_of(t) in allowed or t.startswith("mcp__"))
+        tools = allowed if tools is None else tuple(kept)
     return replace(
         spec,
         tools=tools,

@@ -61,6 +61,8 @@ def from_text(text: str, path: str, scope: Scope, trusted: bool = True) -> Defin
         fields, body = document.fields(), document.body.strip()
     else:
         raise Malformed("no front matter: start the file with `---`, its fields and `---`", 1)
+    if not fields and not body:
+        raise Malformed("it is empty", 1)
     return from_fields(fields, scope, trusted, path=path, body=body)
 
 

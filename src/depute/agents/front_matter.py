@@ -6,6 +6,7 @@ than YAML; the rest go to the YAML library. Every scalar stays a string.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -18,7 +19,7 @@ _SPEAKERS = frozenset(
     {"user", "assistant", "context", "commentary", "example", "examples", "human"}
 )
 _FIELD_WORDS = "tool|permission|only|sandbox|skill|mcp|hook|isolation|turns|model|name"
-_KEY = re.compile(r"""["']?(\w[\w.-]*(?: \w+)?)["']?[ \t]*[:：](?!//)[ \t]*""")
+_KEY = re.compile(r"""["']?(\w[\w.-]*(?: \w+)?)["']?\s*[:：](?!//)\s*""")
 QUOTED = r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^']*(?:''[^']*)*'"""
 _WHOLE_QUOTED = rf"(?s)({QUOTED})[ \t]*(?:#[^\n]*)?(?=\n|\Z)"
 _ITEM = r"""(?:'[^',\n]*'|"[^",\\\n]*"|\w[\w./*-]*)"""
@@ -189,17 +190,8 @@ def _yaml(entry: Entry) -> Any:
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     source = "key: " + re.sub(r"\n\t+", lambda tabs: tabs[0].replace("\t", "  "), entry.text) + "\n"
     try:
-        depth = 0
-        for event in yaml.parse(source, loader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
-                raise Malformed(f"`{entry.key}` nests over {MAX_NESTING} deep", entry.first + 1)
-            if getattr(event, "anchor", None) and not isinstance(event, yaml.AliasEvent):
-                reason = f"`{entry.key}` has a YAML anchor (&); write the value out instead"
-                raise Malformed(reason, entry.first + 1)
-        parsed = yaml.load(source, loader)
-        if len(parsed) == 1:
+        parsed = _build(yaml.parse(source, loader), entry)
+        if parsed and len(parsed) == 1:
             if isinstance(parsed["key"], str) and entry.text[:1] not in "|>'\"":
                 _refuse_overreach(entry)
             return parsed["key"]
@@ -216,6 +208,34 @@ def _yaml(entry: Entry) -> Any:
     if all(item[:1] in ("-", "*") for item in items):
         return [item[1:].strip() for item in items]
     return Unreadable(entry.first + 1)
+
+
+def _build(events: Iterable[Any], entry: Entry) -> Any:
+    """The value of a stream of YAML events. With no anchors, it is no larger than its text."""
+    stack: list[list[Any]] = [[]]
+    for event in events:
+        kind = type(event).__name__
+        if kind == "AliasEvent":
+            return None
+        if getattr(event, "anchor", None):
+            reason = f"`{entry.key}` has a YAML anchor (&); write the value out instead"
+            raise Malformed(reason, entry.first + 1)
+        if kind == "ScalarEvent":
+            stack[-1].append(event.value)
+        elif kind in ("MappingStartEvent", "SequenceStartEvent"):
+            stack.append([])
+            if len(stack) > MAX_NESTING:
+                raise Malformed(f"`{entry.key}` nests over {MAX_NESTING} deep", entry.first + 1)
+        elif kind == "SequenceEndEvent":
+            stack[-2].append(stack[-1])
+            stack.pop()
+        elif kind == "MappingEndEvent":
+            items = stack.pop()
+            table = dict(zip(map(str, items[::2]), items[1::2], strict=True))
+            if len(table) * 2 < len(items):
+                raise Malformed(f"`{entry.key}` gives a key twice; keep one", entry.first + 1)
+            stack[-1].append(table)
+    return stack[0][0]
 
 
 class Unreadable(Struct, frozen=True):

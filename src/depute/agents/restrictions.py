@@ -86,9 +86,7 @@ def _restrict(draft: Draft, tool: str, actions: dict[str, str]) -> None:
     closed = any(actions[pattern] == "deny" for pattern in everything)
     spared = [p for p, action in actions.items() if action != "deny" and p not in everything]
     covered = _covered(tool)
-    if not covered or covered[0].startswith("mcp__"):
-        _deny(draft, tool)
-    elif closed and not spared:
+    if not covered or covered[0].startswith("mcp__") or (closed and not spared):
         _deny(draft, tool)
     else:
         denied = [p for p, action in actions.items() if action == "deny" and p not in everything]

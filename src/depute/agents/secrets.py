@@ -9,10 +9,13 @@ _KINDS = {
     "an access token": r"\b(?:gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|npm_[A-Za-z0-9]{30,}|xox[abprs]-[\w-]{15,}|eyJ[\w-]{10,2000}\.eyJ[\w-]{10,}\.[\w-]{10,})",
     "a password in a URL": r"://[^\s:/@]{1,100}:((?=[^\s@]{0,100}\d)[^\s:/@${<]{8,100})@",
-    "a password or token": r"(?i)(?:(?:secret|token|password|passwd|(?:api|access|secret)[_ -]?key)['\"]?"
-    r" {0,3}[:=] {0,3}['\"]?|bearer )((?=[\w/+-]{0,200}\d)[\w/+-]{16,200})",
+    "a password or token": r"(?i)(?:(?:secret|token|passw(?:or)?d|(?:api|access|secret)[_ -]?key)"
+    r"['\"]? {0,3}[:=] {0,3}['\"]?|bearer )((?=[\w/+-]{0,200}\d)[\w/+-]{16,200})",
 }
-_PLACEHOLDER = r"(?i)your|placeholder|change.?me|redacted|xxxx|^(?:test|example|sample)"
+_PLACEHOLDER = (
+    r"(?i:your|placeholder|change.?me|redacted|xxxx|^(?:test|example|sample))"
+    r"|^(?:[a-z]{1,10}_){3,}\d*$"  # words, as in my_secret_key_123
+)
 
 
 def find_secrets(text: str) -> list[tuple[int, str]]:

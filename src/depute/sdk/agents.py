@@ -102,7 +102,8 @@ class AgentManager:
         """With `shadow`, the new agent may take a built-in's name."""
         _check_changes({**dict.fromkeys(_REQUIRED), **{field_of(k): v for k, v in fields.items()}})
         with self._locked(), _naming("the new agent"):
-            text = with_changes(BLANK, "new.md", fields)
+            leading = {key: None for key in _REQUIRED if key in fields}
+            text = with_changes(BLANK, "new.md", {**leading, **fields})
             name = from_text(text, "new.md", place).spec.name
             self.check_free(name, shadow)
             _write(self._free_path(place, name, ".md"), text)
