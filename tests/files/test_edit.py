@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from depute.core.errors import ToolError
 from depute.core.tool import Change
+from depute.tools.bash import shell_tools
 from depute.tools.files import versions_after
 from depute.workspace.textfile import compare, decode, encode_like
 
@@ -177,3 +179,16 @@ async def test_edit_is_no_way_to_probe_a_denied_file(hire, put):
     put("f", "private\n")
     agent = hire(deny=("Read(f)",))
     assert (await agent.edit("f", "private", "x")).text == (await agent.edit("f", "no", "x")).text
+
+
+async def test_a_real_command_of_its_own_is_no_news(agent, put, folder, need):
+    need("bwrap" if sys.platform == "linux" else "sandbox-exec", "apt-get install bubblewrap")
+    agent.tools["Bash"] = shell_tools(folder)[0]
+    put("f", TEN)
+    await agent.read("f")
+    try:
+        assert not (await agent("Bash", command="echo more >> f; echo made > g")).is_error
+    finally:
+        await folder.release(agent.id)
+    assert not (await agent.write("f", "x")).is_error
+    assert not (await agent.write("g", "x")).is_error

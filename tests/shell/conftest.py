@@ -22,6 +22,7 @@ class Agent:
         self.folder, self.id, self.view = folder, name, view
         self.tools = {tool.name: tool for tool in shell_tools(folder)}
         self.accounted = []
+        self.versions = {}
 
     def account(self, changes, command=None):
         self.accounted.append(([change.path for change in changes], command))

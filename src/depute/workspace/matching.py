@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import regex
 
@@ -35,6 +35,9 @@ class Pattern:
                 "To find ( [ { . * + ? as text, put a backslash before it."
             ) from None
         self._search = compiled.search
+        self._ignore_case, self._needle = ignore_case, _needle(text)
+        if ignore_case:
+            self._needle = self._needle.lower() if self._needle.isascii() else ""
         self._can_skip = not re.search(_NEEDS_ONE_LINE, text)
         self.ripgrep_arguments = (
             []
@@ -52,33 +55,70 @@ class Pattern:
 
         It stops at binary data, and raises TimeoutError for a pattern that backtracks too much.
         """
-        number = owed = 0
-        earlier: deque[tuple[int, str, bool]] = deque(maxlen=context)
+        first, owed = 1, 0  # the number of the block's first line; context still to give
+        earlier: list[str] = []  # the lines just before it that were not given
         for block in blocks(path, LONGEST_LINE):
             if is_late():
                 raise TimeoutError
             if "\0" in block:
                 return
-            if self._can_skip and not context and not self._find(block):
-                number += block.count("\n") + 1
-                continue
-            for line in block.split("\n"):
-                number += 1
-                if is_late():
-                    raise TimeoutError
-                if match := self._find(line):
-                    yield from earlier
-                    earlier.clear()
-                    yield number, _around(line, match.start()), True
-                    owed = context
-                elif owed:
-                    yield number, _around(line, 0), False
-                    owed -= 1
-                elif context:
-                    earlier.append((number, _around(line, 0), False))
+            lines = block.split("\n") if context else []
+            given = 0  # lines of the block before this index are dealt with
+            for index, text in chain(self._matches(block, is_late), [(len(lines), None)]):
+                if context:
+                    for at in range(given, end := min(given + owed, index)):
+                        yield first + at, _around(lines[at], 0), False
+                    owed -= end - given
+                    earlier = (earlier + lines[end:index])[-context:]
+                if text is not None:
+                    for number, line in enumerate(earlier, first + index - len(earlier)):
+                        yield number, _around(line, 0), False
+                    yield first + index, text, True
+                    given, owed, earlier = index + 1, context, []
+            first += block.count("\n") + 1
 
-    def _find(self, text: str) -> "regex.Match[str] | None":
-        return self._search(text, timeout=MATCH_SECONDS)
+    def _matches(self, block: str, is_late: Callable[[], bool]) -> Iterator[tuple[int, str]]:
+        """The index of each line that matches, and its text around the match."""
+        haystack = block.lower() if self._ignore_case and self._needle else block
+        has_needle = bool(self._needle) and len(haystack) == len(block)
+        index = start = 0
+        while start <= len(block):
+            if has_needle:
+                hit = haystack.find(self._needle, start)
+            elif self._can_skip:
+                near = self._search(block, start, timeout=MATCH_SECONDS)
+                hit = near.start() if near else -1
+            else:
+                hit = start
+            if hit < 0:
+                return
+            if is_late():
+                raise TimeoutError
+            index += block.count("\n", start, hit)
+            start = max(start, block.rfind("\n", start, hit) + 1)
+            end = block.find("\n", hit)
+            line = block[start:end] if end >= 0 else block[start:]
+            if match := self._search(line, timeout=MATCH_SECONDS):
+                yield index, _around(line, match.start())
+            index, start = index + 1, start + len(line) + 1
+
+
+def _needle(pattern: str) -> str:
+    """Text that every match must hold, since finding it is far faster. Empty when in doubt."""
+    if re.search(r"\(\?(?!:)|\(\*|\\[^\WwWsSdDbB]|\[\^?\]|\[[^]]*\[", pattern):
+        return ""
+    runs, depth = [""], 0
+    for token in re.findall(r"(?s)\\.|\[(?:\\.|[^]])*\]|\{[\d,]+\}|.", pattern):
+        depth += (token == "(") - (token == ")")
+        if token == "{" or (token == "|" and not depth):
+            return ""
+        if token[0] in "*?{":
+            runs[-1] = runs[-1][:-1]
+        if depth or token[0] in "*?{+.^$)[" or (token[0] == "\\" and token[-1].isalnum()):
+            runs.append("")
+        else:
+            runs[-1] += token[-1]
+    return max(runs, key=len)
 
 
 def _around(line: str, position: int) -> str:
