@@ -3,6 +3,9 @@ import shutil
 
 import pytest
 from hypothesis import settings
+from support.scripted import ScriptedModel, finish, start_depute
+
+import depute
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -37,3 +40,32 @@ def need():
         return path
 
     return find
+
+
+@pytest.fixture
+async def model(home, monkeypatch):
+    """A scripted server, set as the default model: $1 and $5 for a million tokens in and out."""
+    async with ScriptedModel() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-scripted-0123456789")
+        monkeypatch.setenv("DEPUTE_MODEL", "openai/scripted")
+        (home / ".depute").mkdir(exist_ok=True)
+        with (home / ".depute/config.toml").open("a") as file:
+            file.write('[model_info."openai/scripted"]\ninput_usd = 1.0\noutput_usd = 5.0\n')
+        yield server
+
+
+@pytest.fixture
+def session(project):
+    """`session(**arguments)` is a Session in the project."""
+    return lambda **arguments: depute.Session(project, **arguments)
+
+
+@pytest.fixture
+def cli(project):
+    """`await cli("run", …)` runs the real command in the project."""
+
+    async def run(*arguments, stdin=b""):
+        return await finish(await start_depute(*arguments, cwd=project), stdin)
+
+    return run

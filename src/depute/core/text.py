@@ -30,3 +30,8 @@ def clip(text: str, limit: int, hint: str = "") -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def visible(text: str) -> str:
+    """Like `printable`, but nothing is hidden: what a person approves must be shown whole."""
+    return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

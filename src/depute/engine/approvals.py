@@ -97,7 +97,9 @@ class Approvals:
             del self._waiting[request.id]
             said = clean(decision.message)
             run.log(
-                ApprovalAnswered(id=request.id, answer=decision.answer, message=said, by=decision.by)
+                ApprovalAnswered(
+                    id=request.id, answer=decision.answer, message=said, by=decision.by
+                )
             )
         if decision.answer == "no":
             raise Denied(f"The user said no. {said or 'Do not try it another way.'}")
@@ -125,7 +127,7 @@ class Approvals:
                 entry.decision.set_result(Decision(answer, verdict.reason, by))
 
     async def _serve(self, approve: Approve) -> None:
-        """Put requests to the callback one at a time, and withdraw one that is settled meanwhile."""
+        """Put requests to the callback one at a time. One settled meanwhile is withdrawn."""
         while pending := self.pending:
             entry = self._waiting[pending[0].id]
             asking = asyncio.create_task(self._put(approve, entry))

@@ -86,7 +86,9 @@ async def _perform(run: Run, position: int, call: ToolCall, action: Action) -> N
         effectful = has_effects(run, intent)
         summary = run.tree.clean(intent.summary)
         run.log(
-            ev.CallStarted(position=position, tool=intent.tool, summary=summary, effectful=effectful)
+            ev.CallStarted(
+                position=position, tool=intent.tool, summary=summary, effectful=effectful
+            )
         )
         if effectful:
             await run.tree.writer.committed()
@@ -98,7 +100,8 @@ async def _perform(run: Run, position: int, call: ToolCall, action: Action) -> N
     except JournalError:
         raise
     except Exception as error:
-        return _finish(run, position, intent.tool, intent.summary, _failure(error))
+        _finish(run, position, intent.tool, intent.summary, _failure(error))
+        return
     # Recorded before the hook runs, so that nothing can come between a deed and its record.
     _finish(run, position, intent.tool, intent.summary, outcome)
     for path in outcome.read:

@@ -57,7 +57,8 @@ async def _take_turn(run: Run) -> None:
                 raise
         else:
             run.streamed.clear()
-            return run.log(ev.Replied(reply=reply))
+            run.log(ev.Replied(reply=reply))
+            return
 
 
 async def _objection(run: Run) -> str | None:
@@ -78,4 +79,5 @@ async def _objection(run: Run) -> str | None:
             run.output = parse(run.record.text, schema)
         except ValueError as error:
             return str(error)
-    return run.kit.hooks and await run.kit.hooks.stop(run.id, run.name, run.record.text)
+    hooks = run.kit.hooks
+    return await hooks.stop(run.id, run.name, run.record.text) if hooks else None

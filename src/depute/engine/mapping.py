@@ -69,6 +69,11 @@ class Map:
             except Exception as error:
                 ended.put_nowait(error)
 
+        if self._key not in self._parent.record.maps:
+            items = tuple(self._items)
+            self._parent.log(
+                ev.MapPlanned(key=self._key, direct=self._direct, task=self._template, items=items)
+            )
         self._parent.show(replace(self._progress))
         width = min(len(self._items), self._parent.tree.limits.max_parallel)
         workers = [asyncio.create_task(worker()) for _ in range(width)]

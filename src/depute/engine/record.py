@@ -39,7 +39,9 @@ class Record:
 
     @property
     def report(self) -> Report | None:
-        return self.ended and replace(self.ended.report, children=list(self.reports.values()))
+        if self.ended is None:
+            return None
+        return replace(self.ended.report, children=list(self.reports.values()))
 
     def apply(self, event: ev.Event) -> Sequence[Message]:
         """Take in an event, and return the messages that it adds to the context."""

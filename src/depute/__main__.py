@@ -1,0 +1,3 @@
+from depute.cli.main import main
+
+main()

@@ -1,0 +1,248 @@
+"""The front desk of a tree: user requests come in here, and each starts a budget."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+
+from depute.core import events as ev
+from depute.core.agent import Task
+from depute.core.errors import UsageError
+from depute.core.messages import Image
+from depute.core.report import Report
+from depute.engine.halt import Halt, interrupted
+from depute.engine.mapping import Map, unstarted
+from depute.engine.record import Record, replay
+from depute.engine.run import Run
+from depute.engine.tree import Tree
+from depute.policy.budget import Budget
+
+
+class Desk:
+    """Requests that overlap count as one, and share its budget.
+
+    The top run converses when it is sent a message. For children that the user starts directly
+    it only stands as their parent, and ends when the last of them does.
+    """
+
+    def __init__(self, tree: Tree, spec: ev.RunSpec, past: Sequence[ev.Event]) -> None:
+        self.tree = tree
+        self.spec = spec  # of the top run, from its next start
+        self.record: Record | None = replay(past)
+        self.terms: ev.SessionOpened | None = None  # to record at the next request
+        self._top: Run | None = None
+        self._open = 0
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._endings: dict[str, Report] = {}  # a direct child for each status that came up
+        self._maps: set[Map] = set()
+        direct = {event.run for event in past if event.run.startswith(f"{spec.id}.0.")}
+        keys = [run.split(".")[2].partition("-")[0] for run in direct]
+        keys += [e.key[2:] for e in past if isinstance(e, ev.MapPlanned) and e.direct]
+        self._next_key = max(map(int, keys), default=-1) + 1
+        if lifetime := tree.purse.lifetime:
+            charge(lifetime, past)
+
+    @property
+    def busy(self) -> bool:
+        return self._open > 0
+
+    def say(self, text: str, images: tuple[Image, ...] = (), owed: Sequence[Task] = ()) -> Run:
+        """Send the top run a message: it steers one that is working, and starts one that is not."""
+        if not (top := self.tree.runs.get(self.spec.id)):
+            top = self._own(self.tree.launch(self._begin(restart=True)))
+        top.tell(text, "user", images=images)
+        top.owed += tuple(owed)
+        return top
+
+    async def start(self, task: Task) -> Run | Report:
+        with self._request() as top:
+            key = self._new_key()
+            try:
+                child = await self.tree.spawn(top, key, task, direct=True)
+            except Halt as refusal:
+                child = unstarted(top, key, task, refusal)
+            if isinstance(child, Run):
+                self._open += 1
+                return self._own(child)
+            return self._note(child)
+
+    async def follow_up(self, run_id: str, message: str) -> Run | Report:
+        """Send a message to any run that is working, or to a finished child of the top run."""
+        if (run := self.tree.runs.get(run_id)) and not run.ending:
+            run.tell(message, "user")
+            return run
+        if not self.record or run_id not in (*self.record.reports, *self.record.unfinished):
+            raise UsageError(f"{run_id} has ended, and only its parent can start it again.")
+        with self._request() as top:
+            child = await self.tree.follow_up(top, run_id, message)
+            if isinstance(child, Run):
+                self._open += 1
+                self._own(child)
+            return child
+
+    async def map(
+        self,
+        task: Task,
+        items: Sequence[str],
+        *,
+        more_agents: bool,
+        key: str | None = None,
+        retry_failed: bool = False,
+    ) -> AsyncGenerator[Report, None]:
+        with self._request() as top:
+            if more_agents:
+                self.tree.purse.budget.agents.limit += len(items)
+            key = key or self._new_key()
+            job = Map(top, key, task, items, direct=True, retry_failed=retry_failed)
+            self._maps.add(job)
+            done = 0
+            try:
+                async with aclosing(job.reports()) as reports:
+                    async for report in reports:
+                        done += 1
+                        yield self._note(report)
+            finally:
+                self._maps.discard(job)
+                if done < len(items):
+                    self._note(unstarted(top, key, task, interrupted()))
+
+    async def resume(self, past: Sequence[ev.Event], more_agents: bool, retry_failed: bool) -> None:
+        """Carry on the latest request, with what is left of its budget."""
+        record, tree = self.record, self.tree
+        if record is None or self.busy:
+            return
+        since = max((i for i, e in enumerate(past) if isinstance(e, ev.Requested)), default=0)
+        plans = [e for e in past[since:] if isinstance(e, ev.MapPlanned) and e.direct]
+        stopped = not record.ended or record.ended.resumable
+        if not (stopped or record.unfinished or (plans and retry_failed)):
+            return
+        tree.purse.renew(tree.limits)
+        charge(tree.purse.budget, past[since:])
+        self._enter()
+        try:
+            if stopped and (record.turns or record.inbox or record.reply_due):
+                answered = not (record.calls or record.reply_due or record.unfinished)
+                out_of_budget = record.ended and record.ended.report.status == "over_budget"
+                self._open += 1
+                top = self._top = self._own(tree.resume(record, None))
+                if answered and out_of_budget:
+                    top.tell("There is more budget now. Do what is left of the task.")
+            else:
+                top = self._top = tree.attach(record, None)
+                if record.ended:
+                    top.log(ev.RunStarted(spec=record.spec))
+            self._record_terms(top)
+            for child in list(record.unfinished.values()):
+                if child.spec.direct and child.spec.item is None:
+                    self._open += 1
+                    self._own(tree.resume(child, top))
+
+            async def finish(plan: ev.MapPlanned) -> None:
+                async for _ in self.map(
+                    plan.task,
+                    plan.items,
+                    more_agents=more_agents,
+                    key=plan.key,
+                    retry_failed=retry_failed,
+                ):
+                    pass
+
+            await asyncio.gather(*map(finish, plans))
+        finally:
+            self._leave()
+        await self.settled()
+
+    def interrupt(self) -> None:
+        """Stop everything, in a way that `resume` can carry on."""
+        for job in self._maps:
+            job.stop(interrupted())
+        for run in list(self.tree.runs.values()):
+            run.stop(interrupted())
+
+    async def settled(self) -> None:
+        await self._idle.wait()
+
+    def _new_key(self) -> str:
+        self._next_key += 1
+        return f"0.{self._next_key - 1}"
+
+    @contextmanager
+    def _request(self) -> Iterator[Run]:
+        top = self._begin()
+        try:
+            yield top
+        finally:
+            self._leave()
+
+    def _begin(self, restart: bool = False) -> Run:
+        tree, first = self.tree, not self._open
+        if first or restart or self._top is None:
+            record = self.record or Record(self.spec)
+            self._top = tree.restart(record, None, self.spec)
+            self.record = record
+        self._record_terms(self._top)
+        if first:
+            tree.purse.renew(tree.limits)
+            self._top.log(ev.Requested())
+        self._enter()
+        return self._top
+
+    def _record_terms(self, top: Run) -> None:
+        if self.terms:
+            top.log(self.terms)
+            self.terms = None
+
+    def change_terms(self, terms: ev.SessionOpened) -> None:
+        self.terms = terms
+        if self._open and self._top:
+            self._record_terms(self._top)
+
+    def _own(self, run: Run) -> Run:
+        """The request that is open for this run ends when the run does."""
+
+        def ended(_: object) -> None:
+            if run.parent and (report := run.record.report):
+                self._note(report)
+            self._leave()
+
+        assert run.owner
+        run.owner.add_done_callback(ended)
+        return run
+
+    def _note(self, report: Report) -> Report:
+        self._endings.setdefault(report.status, report)
+        return report
+
+    def _enter(self) -> None:
+        self._open += 1
+        self._idle.clear()
+
+    def _leave(self) -> None:
+        self._open -= 1
+        if self._open:
+            return
+        if (top := self._top) and not top.record.ended:
+            self.tree.finish(top, self._ending())
+        self._endings.clear()
+        self._idle.set()
+
+    def _ending(self) -> Halt:
+        self._endings.pop("completed", None)
+        for status in ("over_budget", "cancelled"):
+            if report := self._endings.get(status):
+                return Halt(report.status, report.error, resumable=True)
+        if self._endings:
+            return Halt("failed", "Not every subagent completed.")
+        return Halt("completed")
+
+
+def charge(budget: Budget, past: Sequence[ev.Event]) -> None:
+    children = set()
+    for event in past:
+        if isinstance(event, ev.Replied):
+            budget.spend(event.reply.usage)
+        elif isinstance(event, ev.Spent):
+            budget.spend(event.usage)
+        elif isinstance(event, ev.RunStarted) and event.spec.parent:
+            children.add(event.run)
+    budget.agents.spent += len(children)

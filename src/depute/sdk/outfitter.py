@@ -1,0 +1,227 @@
+"""Turns settings into what runs work with: a catalogue, models, tools and prompts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+from msgspec.structs import replace
+
+from depute.agents.catalogue import Catalogue
+from depute.agents.instructions import Instructions
+from depute.agents.prompts import system_prompt
+from depute.agents.skills import Skills
+from depute.core.agent import AgentSpec
+from depute.core.config import Source
+from depute.core.errors import UsageError
+from depute.core.grant import Grant
+from depute.core.model import Model
+from depute.core.tool import Intent, Tool
+from depute.engine.host import Hooks, Kit, Runtime
+from depute.engine.loop import converse
+from depute.engine.run import Run
+from depute.models.registry import Models
+from depute.policy.grants import root_grant, why_not, why_not_named
+from depute.policy.judge import Policy
+from depute.sdk.settings import Settings
+from depute.tools.bash import shell_tools
+from depute.tools.delegation import Agent, AgentControl, AgentMap
+from depute.tools.files import file_tools
+from depute.tools.skill import Skill
+from depute.tools.todo import TodoWrite
+from depute.tools.web import web_tools
+from depute.workspace.folder import Folder
+from depute.workspace.sandbox import sandbox_problem
+
+if TYPE_CHECKING:
+    from depute.tools.mcp import McpHub
+
+
+class Outfitter:
+    """Implements `engine.host.Host`. Making one starts no program and sends no request."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        session: str = "",
+        source: str | None = None,
+        custom_agents: bool = True,
+        agents: Sequence[AgentSpec] = (),
+        tools: Sequence[Tool[Any]] = (),
+        notify: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        self.settings, self._extra_tools, self._notify = settings, tools, notify
+        config, home, user_home = settings.config, settings.home, settings.user_home
+        self.source = _source(settings, source)
+        self.grant = root_grant(settings.ceilings, source, self.source)
+        self.models = Models(
+            config, env=settings.env, home=home, workspace=settings.workspace, notify=notify
+        )
+        self.folder = Folder(
+            settings.workspace,
+            config=config,
+            env=settings.env,
+            home=home,
+            user_home=user_home,
+            store=home / "sessions" / session,
+            hidden_variables=self.models.key_variables,
+        )
+        self.policy = Policy(
+            config.permissions.mode,
+            config.permissions.allow,
+            root=str(settings.workspace),
+            user_home=str(user_home) if user_home else None,
+            sandboxed=lambda: self.sandbox_problem is None,
+            networked=config.sandbox.network,
+        )
+        self.catalogue = Catalogue.load(
+            settings.project,
+            home=home,
+            user_home=user_home,
+            config=config,
+            trusted=settings.trusted,
+            extra=agents,
+        )
+        can_edit = self.policy.mode != "plan" and not why_not_named(self.grant, "Edit")
+        self.offer = self.catalogue.offered(self.source, can_edit, custom_agents)
+        self.one_offs = not self.source or self.source.kind == "interactive"
+        self.skills = Skills(
+            settings.project, home=home, user_home=user_home, trusted=settings.trusted
+        )
+        self._instructions = Instructions(
+            settings.project, home=home, user_home=user_home, readable=self._readable
+        )
+        self._kits: dict[object, Kit] = {}
+
+    @cached_property
+    def sandbox_problem(self) -> str | None:
+        return sandbox_problem(self.settings.config.sandbox, self.settings.env)
+
+    @cached_property
+    def hub(self) -> McpHub | None:
+        if not (servers := self.catalogue.servers | self.settings.config.mcp):
+            return None
+        from depute.tools.mcp import McpHub
+
+        return McpHub(
+            servers,
+            env=self.settings.env,
+            home=self.settings.home,
+            workspace=self.settings.workspace,
+            hidden_variables=self.models.key_variables,
+            notify=self._notify,
+        )
+
+    @cached_property
+    def tools(self) -> list[Tool[Any]]:
+        """Every tool that a grant can hold, but for MCP tools and an agent's memory."""
+        return [
+            *_folder_tools(self.folder),
+            *web_tools(self.settings.config.web, self.settings.env),
+            Skill(self.skills),
+            TodoWrite(),
+            *self._extra_tools,
+            Agent(self.offer, self.one_offs),
+            AgentMap(self.offer),
+            AgentControl(self.offer),
+        ]
+
+    def model(self, name: str, effort: str | None) -> Model:
+        return self.models.get(name, effort)
+
+    def choose_model(self, agent: AgentSpec, parent: Model) -> tuple[Model, str | None]:
+        return self.models.choose(agent.model, agent.effort, parent)
+
+    def runtime(self, run: Run) -> Runtime:
+        if (name := run.spec.agent.runtime) != "native":
+            raise UsageError(f"The runtime {name!r} of agent {run.name} is not known.")
+        return converse
+
+    async def equip(self, run: Run) -> Kit:
+        kit = await self.kit(run.spec.agent, run.grant)
+        if run.spec.fork_at is not None and run.parent:
+            # The same request as the parent's, byte for byte. The gate does the narrowing.
+            shared = getattr(run.parent, "kit", None) or await self.equip(run.parent)
+            missing = {
+                tool.name: why for tool in shared.offered if (why := why_not(run.grant, tool))
+            }
+            kit = replace(
+                kit, system=shared.system, offered=shared.offered, missing=missing | kit.missing
+            )
+        if run.workspace is not self.folder:
+            own = {tool.name: tool for tool in _folder_tools(cast(Folder, run.workspace))}
+            kit = replace(
+                kit, tools={name: own.get(name, tool) for name, tool in kit.tools.items()}
+            )
+        return kit
+
+    async def kit(self, agent: AgentSpec, grant: Grant) -> Kit:
+        more = await self.hub.tools_for(grant) if self.hub else []
+        key, notes = (agent, grant, *more), ""
+        if agent.memory:
+            from depute.tools.memory import Memory
+
+            memory = Memory(agent, workspace=self.settings.workspace, home=self.settings.home)
+            more, notes = [*more, memory], memory.notes()
+        if (kit := self._kits.get((key, notes))) is None:
+            kit = self._kits[key, notes] = self._assemble(agent, grant, more, notes)
+        return kit
+
+    def _assemble(self, agent: AgentSpec, grant: Grant, more: list[Tool[Any]], notes: str) -> Kit:
+        every = [*self.tools, *more]
+        missing = {tool.name: why for tool in every if (why := why_not(grant, tool))}
+        tools = {tool.name: tool for tool in every if tool.name not in missing}
+        skills = self.skills.listing(grant) if "Skill" in tools else ""
+        unused = () if self.skills.all else ("Skill",)
+        system = system_prompt(
+            agent,
+            is_child=grant.depth > 0,
+            workspace=str(self.settings.workspace),
+            instructions=self._instructions.top(),
+            agents=self.offer.listing() if "Agent" in tools else "",
+            skills=skills,
+            memory=notes,
+        )
+        offered = [tool for tool in tools.values() if tool.offered and tool.name not in unused]
+        return Kit(system, offered, tools, missing, self._instructions.nested, self._hooks(agent))
+
+    def _hooks(self, agent: AgentSpec) -> Hooks | None:
+        if not (hooks := (*self.settings.config.hooks, *agent.hooks)):
+            return None
+        from depute.tools import hooks as programs
+
+        return programs.Hooks(
+            hooks,
+            workspace=self.settings.workspace,
+            env=self.settings.env,
+            hidden_variables=self.models.key_variables,
+        )
+
+    def _readable(self, path: str) -> bool:
+        """Whether the session may read one of the project's files without asking."""
+        guard = self.folder.guard
+        if self.settings.project != self.settings.workspace:
+            guard = type(guard)(self.settings.project, user_home=self.settings.user_home)
+        intent = Intent("Read", "read", places=(place := guard.locate(path),))
+        if why_not_named(self.grant, "Read"):
+            return place.inside and not self.policy.view(self.grant).hides(place.name)
+        return place.inside and self.policy.judge(self.grant, intent).action == "allow"
+
+    async def aclose(self) -> None:
+        if hub := self.__dict__.get("hub"):
+            await hub.aclose()
+        await self.models.aclose()
+
+
+def _folder_tools(folder: Folder) -> list[Tool[Any]]:
+    return [*file_tools(folder), *shell_tools(folder)]
+
+
+def _source(settings: Settings, name: str | None) -> Source | None:
+    sources = settings.config.sources
+    if name is None or name in sources:
+        return sources.get(name or "")
+    known = f"Known: {', '.join(sources)}." if sources else f"Add [sources.{name}] to config.toml."
+    raise UsageError(f"There is no source named {name!r}. {known}")
