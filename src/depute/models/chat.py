@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from depute.core.messages import Image, Message, ToolCall, ToolResult
 from depute.core.tool import Tool
-from depute.models.dialect import EMPTY, Call, Dialect, History, Json, Reader, data_url, encode
+from depute.models.dialect import EMPTY, Dialect, Json, encode
 from depute.models.failures import Failure, refusal
+from depute.models.history import History, data_url
+from depute.models.reader import Call, Reader
 
 _USER = b',{"role":"user"'
 # Gemini wants a signature on each turn's first call. This one marks another model's call.

@@ -1,7 +1,6 @@
 """A model behind HTTP: its set-up, its conversations, and the retries around each request."""
 
 import asyncio
-import random
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -15,33 +14,20 @@ from depute.core.messages import Message, Native, Reply, ToolCall, Usage
 from depute.core.model import Listener
 from depute.core.text import one_line
 from depute.core.tool import Tool
-from depute.models.dialect import Dialect, Reader
+from depute.models.dialect import Dialect
 from depute.models.failures import Failure
 from depute.models.gate import Prefix
 from depute.models.prices import Listing, find_listing, model_info
 from depute.models.providers import Endpoint
+from depute.models.reader import Reader
+from depute.models.retries import Retries
 
 if TYPE_CHECKING:
     from depute.models.transport import Route
 
-RETRIES = {"busy": 8, "broken": 4, "unreachable": 4, "stalled": 2}
-FIRST_WAIT = 0.5  # seconds; it doubles
-LONGEST_WAIT = 30.0
-LONGEST_RETRY_AFTER = 300.0
 PREFIXES_KEPT = 64
 
-# How servers name an optional parameter when they refuse it, in the order in which to look.
-_REFUSED = {
-    "stream_options": "stream_options|include_usage",
-    "cache_control": "cache_control",
-    "include": "encrypted.content.*not supported|'include'",
-    "thinking": "adaptive|thinking.*not supported|not support thinking|thinking\\.(type|display)",
-    "output_config": "output_config|effort",
-    "reasoning": "reasoning.effort|'reasoning'",
-    "reasoning_effort": "reasoning.?effort|not support (thinking|reasoning)|thinking level",
-}
 _STALE_THINKING = "signature|thinking.*(block|modified)|encrypted.content|type 'reasoning'|'rs_"
-_OUTPUT_CAP = r"max_\w*tokens.*?(?:> |at most |\[1, |equal to `?)(\d+)"
 
 
 def _dialect(endpoint: Endpoint) -> type[Dialect]:
@@ -73,7 +59,6 @@ class HttpModel:
         self.info = model_info(name, facts, facts.context_window)
         self.dialect.images = self.info.images
         self.listing = Listing()
-        self.output_cap: int | None = None  # once the server has named one
         self.outage: tuple[float, str] | None = None  # when and why it last proved unavailable
         self._facts, self._home, self._notify = facts, home, notify
         self._route: Route | None = None
@@ -122,21 +107,10 @@ class HttpModel:
         return await find_listing(self.endpoint, self.dialect.model, self._facts, self._home)
 
     def adapt(self, complaint: str) -> None:
-        """Servers differ in what they accept, and say so only by refusing a request."""
-        dialect, complaint = self.dialect, complaint.lower()
-        if cap := re.search(_OUTPUT_CAP, complaint):
-            self.output_cap = int(cap[1]) or None
-        elif "max_completion_tokens" in complaint and dialect.limit_field == "max_tokens":
-            dialect.limit_field = "max_completion_tokens"
-        else:
-            for option, pattern in _REFUSED.items():
-                if re.search(pattern, complaint):
-                    if (
-                        "effort" in f"{option}{dialect.options.get(option)}"
-                        and option in dialect.options
-                    ):
-                        self._notify(f"{self.name} refuses effort {self.effort}, so none is sent.")
-                    dialect.options.pop(option, None)
+        had_effort = self.dialect.sends_effort
+        self.dialect.adapt(complaint)
+        if had_effort and not self.dialect.sends_effort:
+            self._notify(f"{self.name} refuses effort {self.effort}, so none is sent.")
 
     def describe(self, failure: Failure) -> str:
         detail = failure.detail
@@ -158,7 +132,8 @@ class HttpModel:
                 message = f"not found at {endpoint.address} ({detail}). Check the name and the URL."
             case _:
                 tries = f" (tried {attempts} times)" if attempts > 1 else ""
-                return ModelError(f"{self.name}: {detail}{tries}.")
+                asked = f"; it asks to wait {failure.wait:.0f} s" if failure.wait else ""
+                return ModelError(f"{self.name}: {detail}{tries}{asked}.")
         message = f"{self.name}: {message}"
         self.outage = time.monotonic(), message
         return ModelUnavailable(message)
@@ -181,64 +156,44 @@ class HttpThread:
     async def reply(self, max_tokens: int, listener: Listener) -> Reply:
         model, prefix = self._model, self._prefix
         route = await model.route()
-        gate, failures = route.gate, 0
+        gate, retries = route.gate, None
         leads = prefix.cold and await prefix.leads()
         while True:
-            served_before = gate.served
-            attempt = _Attempt(model.dialect.reader(), listener, prefix)
+            served = refused = entered = False
             try:
                 await gate.enter()
-                served = refused = False
-                try:
-                    ending = self._ending(max_tokens)
-                    parts = [prefix.data, *self._history.request(), ending]
-                    await route.stream(parts, attempt.reader, attempt.heard)
-                    served = True
-                    return self._finish(attempt.reader)
-                except Failure as failure:
-                    refused = failure.kind == "busy"
-                    raise
-                finally:
-                    gate.leave(served=served, refused=refused)
+                entered = True
+                attempt = _Attempt(model.dialect.reader(), listener, prefix)
+                ending = model.dialect.ending(max_tokens)
+                parts = [prefix.data, *self._history.request(), ending]
+                await route.stream(parts, attempt.reader, attempt.heard)
+                served = True
+                return self._finish(attempt.reader)
             except Failure as failure:
+                refused = failure.kind == "busy"
+                retries = retries or Retries(gate)
                 if failure.kind == "invalid" and self._mend(failure, ending, max_tokens):
                     wait = 0.0
-                elif refused and (gate.active or gate.served > served_before):
-                    # Others are being served, so this is a queue and not an outage.
-                    wait = self._wait(failure, 0) if failure.wait or not gate.active else 0.0
+                elif (pause := retries.wait_after(failure)) is None:
+                    raise model.error(failure, retries.attempts) from None
                 else:
-                    failures += 1
-                    # A server that has never answered is more likely misnamed than restarting.
-                    never_seen = failure.kind == "unreachable" and not gate.served
-                    if failures > (1 if never_seen else RETRIES.get(failure.kind, 0)):
-                        raise model.error(failure, failures) from None
-                    wait = self._wait(failure, failures - 1)
-                listener.retrying(model.describe(failure))
+                    wait = pause
+                if wait or failure.kind != "dropped":
+                    listener.retrying(model.describe(failure))
             finally:
+                if entered:
+                    gate.leave(served=served, refused=refused)
                 if leads:
                     leads = False
-                    prefix.release(attempt.reader.whole)
+                    prefix.release(warm=served)
             await asyncio.sleep(wait)
-
-    def _ending(self, max_tokens: int) -> bytes:
-        return self._model.dialect.ending(min(max_tokens, self._model.output_cap or max_tokens))
 
     def _mend(self, failure: Failure, ending: bytes, max_tokens: int) -> bool:
         """Whether a refused request would now be sent differently."""
         if re.search(_STALE_THINKING, failure.detail.lower()) and self._history.forget_thinking():
             return True
         self._model.adapt(failure.detail)
-        return self._ending(max_tokens) != ending
-
-    def _wait(self, failure: Failure, earlier: int) -> float:
-        if failure.wait is None:
-            return min(FIRST_WAIT * 2.0**earlier, LONGEST_WAIT) * random.uniform(0.75, 1.0)
-        if failure.wait > LONGEST_RETRY_AFTER:
-            detail = self._model.describe(failure)
-            raise ModelError(
-                f"{self._model.name}: {detail} (it asks to wait {failure.wait:.0f} s)."
-            )
-        return failure.wait
+        return self._model.dialect.ending(max_tokens) != ending
 
     def _finish(self, reader: Reader) -> Reply:
         model = self._model

@@ -1,25 +1,35 @@
 """What the three wire formats have in common. Each fills in a Dialect, a History and a Reader."""
 
 import re
-from base64 import b64encode
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
-from depute.core.messages import Image, Message, Reply, ToolCall, ToolResult, UserMessage
 from depute.core.tool import Tool
-from depute.models.failures import Failure
 from depute.models.providers import Endpoint
+
+if TYPE_CHECKING:
+    from depute.models.history import History
+    from depute.models.reader import Reader
 
 Json = dict[str, Any]
 
-IMAGE_BYTES = 6_400  # of text that costs as much as a large image
 EMPTY = "(empty)"  # providers refuse blank messages
 
+# How servers name an optional parameter when they refuse it.
+_REFUSED = {
+    "stream_options": "stream_options|include_usage",
+    "cache_control": "cache_control",
+    "include": "encrypted.content.*not supported|'include'",
+    "thinking": r"adaptive|thinking.*not supported|not support thinking|thinking\.(type|display)",
+    "output_config": "output_config|effort",
+    "reasoning": "reasoning.effort|'reasoning'",
+    "reasoning_effort": "reasoning.?effort|not support (thinking|reasoning)|thinking level",
+}
+_OUTPUT_CAP = r"max_\w*tokens.*?(?:> |at most |\[1, |less than or equal to `?)(\d+)"
+
 _encode = msgspec.json.Encoder().encode
-_decode_object = msgspec.json.Decoder(Json).decode
 
 
 def encode(value: Any) -> bytes:
@@ -29,25 +39,6 @@ def encode(value: Any) -> bytes:
         import json
 
         return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-
-
-def base64_of(image: Image) -> str:
-    return b64encode(image.data).decode()
-
-
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{base64_of(image)}"
-
-
-def in_order(layout: Iterable[Json], slot: str, calls: Iterable[Json]) -> Iterator[Json]:
-    """A reply's items as its model wrote them, with a call at each item of type `slot`."""
-    calls = iter(calls)
-    for item in layout:
-        if item["type"] != slot:
-            yield item
-        elif call := next(calls, None):
-            yield call
-    yield from calls
 
 
 class Dialect:
@@ -65,6 +56,25 @@ class Dialect:
         self.model = name.partition("/")[2]
         self.images = False
         self.options = self.optional(effort)
+        self._output_cap = 0  # until the server names one
+
+    @property
+    def sends_effort(self) -> bool:
+        return not self.options.keys().isdisjoint(
+            ("output_config", "reasoning", "reasoning_effort")
+        )
+
+    def adapt(self, complaint: str) -> None:
+        """Servers differ in what they accept, and say so only by refusing a request."""
+        complaint = complaint.lower()
+        if cap := re.search(_OUTPUT_CAP, complaint):
+            self._output_cap = int(cap[1])
+        elif "max_completion_tokens" in complaint and self.limit_field == "max_tokens":
+            self.limit_field = "max_completion_tokens"
+        else:
+            for option in list(self.options):
+                if re.search(_REFUSED[option], complaint):
+                    del self.options[option]
 
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
@@ -79,164 +89,6 @@ class Dialect:
 
     def ending(self, max_tokens: int) -> bytes:
         """A request after its last message. All that differs between siblings comes late."""
-        fields = {self.limit_field: max(max_tokens, self.least_output), **self.options}
+        limit = max(min(max_tokens, self._output_cap or max_tokens), self.least_output)
+        fields = {self.limit_field: limit, **self.options}
         return b"]," + encode(fields)[1:]
-
-
-class History:
-    """Encodes each message once, mending whatever would make a provider refuse the request."""
-
-    __slots__ = ("_ids", "_replied", "_unanswered", "dialect", "parts", "size")
-
-    id_pattern: ClassVar[str | None] = r"[A-Za-z0-9_-]{1,64}"
-
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
-        self.parts: list[bytes] = []
-        self.size = 0
-        self._ids: set[str] = set()
-        self._unanswered: deque[tuple[str, str]] | None = None  # a call's own id, and the one sent
-        self._replied = True
-
-    def add(self, message: Message) -> None:
-        if isinstance(message, ToolResult) and (call_id := self._answer(message.call_id)):
-            self.result(call_id, *self._content(message), message.is_error)
-        elif isinstance(message, Reply):
-            self._answer_all()
-            self._add_reply(message)
-        else:
-            self._answer_all()
-            self.user(*self._content(message))
-        self._replied = isinstance(message, Reply)
-
-    def request(self) -> list[bytes]:
-        """The messages, as they are sent when it is the model's turn."""
-        self._answer_all()
-        if self._replied:
-            self.add(UserMessage("Continue."))
-        return self.parts
-
-    def user(self, text: str, images: Sequence[Image]) -> None:
-        raise NotImplementedError
-
-    def assistant(self, text: str, calls: Sequence[ToolCall], native: list[Any] | None) -> None:
-        raise NotImplementedError
-
-    def result(self, call_id: str, text: str, images: Sequence[Image], is_error: bool) -> None:
-        raise NotImplementedError
-
-    def forget_thinking(self) -> bool:
-        """Drop signed thinking that the provider no longer accepts. False if there is none."""
-        return False
-
-    def put(self, part: bytes, images: Sequence[Image] = ()) -> None:
-        self.parts.append(part)
-        self.size += len(part)
-        for image in images:
-            self.size += IMAGE_BYTES - len(image.data) * 4 // 3
-
-    def _content(self, message: UserMessage | ToolResult) -> tuple[str, Sequence[Image]]:
-        text = message.text if message.text and not message.text.isspace() else EMPTY
-        if message.images and not self.dialect.images:
-            return f"{text}\n[An image is left out: this model takes none.]", ()
-        return text, message.images
-
-    def _add_reply(self, reply: Reply) -> None:
-        calls = [self._mended(call) for call in reply.calls]
-        text = "" if reply.text.isspace() else reply.text
-        own = reply.native if reply.native and reply.native.model == self.dialect.name else None
-        if text or calls:
-            self.assistant(text, calls, own.items if own else None)
-        else:
-            self.assistant(EMPTY, (), None)
-        if calls:
-            pairs = zip(reply.calls, calls, strict=True)
-            self._unanswered = deque((call.id, sent.id) for call, sent in pairs)
-
-    def _mended(self, call: ToolCall) -> ToolCall:
-        call_id, name, arguments = call.id, call.name, call.arguments
-        if self.id_pattern and not re.fullmatch(self.id_pattern, call_id):
-            call_id = ""
-        number = len(self._ids)
-        while not call_id or call_id in self._ids:
-            call_id, number = f"c{number:08}", number + 1  # nine letters and digits suit everyone
-        self._ids.add(call_id)
-        if not (name.isascii() and name.isidentifier() and len(name) <= 128):
-            name = re.sub(r"[^A-Za-z0-9_-]", "_", name[:128]) or "unnamed"
-        try:
-            _decode_object(arguments)
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            arguments = "{}"  # the call's result tells the model what was wrong
-        return ToolCall(call_id, name, arguments)
-
-    def _answer(self, call_id: str) -> str | None:
-        for pair in self._unanswered or ():
-            if pair[0] == call_id:
-                assert self._unanswered
-                self._unanswered.remove(pair)
-                self._unanswered = self._unanswered or None
-                return pair[1]
-        return None
-
-    def _answer_all(self) -> None:
-        while self._unanswered:
-            self.add(ToolResult(self._unanswered[0][0], "This call has no result.", is_error=True))
-
-
-class Call(msgspec.Struct):
-    """A tool call while it streams."""
-
-    id: str
-    name: str
-    arguments: list[str]
-    extra: Any = None
-
-
-class Reader:
-    """Gathers one reply from server-sent events."""
-
-    decoder: ClassVar[msgspec.json.Decoder[Any]]
-
-    begun = False  # the first token has arrived
-    whole = False  # so has the last
-    ended = False  # and so has all else that matters, such as the usage
-    stop: Literal["end", "length", "refusal"] = "end"
-    input_tokens = cached_tokens = written_tokens = output_tokens = 0
-    usd: float | None = None  # if the provider says
-
-    def __init__(self) -> None:
-        self.text: list[str] = []
-        self.thinking: list[str] = []
-        self.calls: list[Call] = []
-
-    def read(self, lines: list[bytes]) -> None:
-        decode, take = self.decoder.decode, self.take
-        for line in lines:
-            if line.startswith(b"data:"):
-                data = line[5:]
-                try:
-                    event = decode(data)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    if (event := self._odd_event(data.strip())) is None:
-                        continue
-                take(event, data)
-        self.begun = self.begun or bool(self.text or self.thinking or self.calls)
-
-    def take(self, event: Any, data: bytes) -> None:
-        raise NotImplementedError
-
-    def native(self) -> list[Any] | None:
-        """What this model must get back beyond the text and the calls."""
-        raise NotImplementedError
-
-    def _odd_event(self, data: bytes) -> Any:
-        if data == b"[DONE]":
-            self.whole = self.ended = True
-        elif data:
-            import json
-
-            try:  # msgspec refuses half a character, which a token can be
-                return self.decoder.decode(encode(json.loads(data.decode(errors="replace"))))
-            except (ValueError, msgspec.DecodeError) as error:
-                raise Failure("broken", f"the stream holds a malformed event ({error})") from None
-        return None

@@ -11,6 +11,7 @@ import msgspec
 Kind = Literal[
     "busy",  # a rate limit or overload: queue and try again
     "broken",  # a server error or a cut stream: try again
+    "dropped",  # closed before any answer, as a connection that was kept open may be
     "stalled",
     "unreachable",
     "overflow",
@@ -26,7 +27,7 @@ _OVERFLOW = (
 )
 _WINDOW = (
     r"(?:maximum (?:context|prompt) length (?:is|of)|context size \(|tokens allowed \("
-    r"|tokens > |\d \+ \d+ >|limit of|n_ctx\":)\s*(\d{3,})"
+    r"|tokens > |\d \+ \d+ >|limit of|: Limit|n_ctx\":)\s*(\d{3,})"
 )
 _NO_CREDIT = r"insufficient_quota|credit balance|billing_(error|hard_limit)|spend_limit"
 _BUSY = r"overloaded|rate[_ ]limit|resource_exhausted|slow_down|too many requests"
@@ -69,6 +70,8 @@ def _innermost(error: Any) -> dict[str, Any]:
 def _kind(status: int | None, text: str) -> Kind:
     if status == 402 or re.search(_NO_CREDIT, text):
         return "fatal"
+    if status == 429 and "request too large" in text:  # for the account's quota, however idle
+        return "overflow"
     if status in (429, 503, 529):
         return "busy"
     if status in (401, 403) or re.search(r"api_key_invalid|valid api key|authentication_e", text):

@@ -54,7 +54,7 @@ class LocalServer:
         in_hub = slashes >= (2 if source.endswith(".gguf") else 1) and source[0] not in "./~"
         if not (is_file or in_hub):
             raise UsageError(
-                f"There is no model file at {path}. Write local/FILE.gguf or local/OWNER/REPOSITORY."
+                f"No model file is at {path}. Write local/FILE.gguf or local/OWNER/REPOSITORY."
             )
         self._source, self._env, self._notify = source, env, notify
         self._log = home / "logs" / "local-model.log"

@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from depute.core.messages import Image, ToolCall
 from depute.core.tool import Tool
-from depute.models.dialect import Call, Dialect, History, Json, Reader, base64_of, encode, in_order
+from depute.models.dialect import Dialect, Json, encode
 from depute.models.failures import refusal
+from depute.models.history import History, base64_of, in_order
+from depute.models.reader import Call, Reader
 
 # Blocks are kept without their closing brace, so that a cache mark can follow any of them.
 _NEXT = b"},"

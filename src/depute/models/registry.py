@@ -96,7 +96,8 @@ class Models:
     def _tier(self, tier: str, effort: str | None, parent: Model | None, via: str = "") -> Model:
         setting = getattr(self._config.models, tier)
         if isinstance(setting, Tier):
-            setting, effort = setting.model, effort or setting.effort
+            effort = effort or setting.effort
+            setting = setting.model
         if tier == "instant" and setting.strip().lower() in ("auto", "off"):
             base = parent or self._tier("default", None, None, f"{via} {tier}")
             cheaper = self._cheaper(base) if setting.strip().lower() == "auto" else None

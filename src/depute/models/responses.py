@@ -10,18 +10,10 @@ from msgspec import Struct
 
 from depute.core.messages import Image, ToolCall
 from depute.core.tool import Tool
-from depute.models.dialect import (
-    EMPTY,
-    Call,
-    Dialect,
-    History,
-    Json,
-    Reader,
-    data_url,
-    encode,
-    in_order,
-)
+from depute.models.dialect import EMPTY, Dialect, Json, encode
 from depute.models.failures import refusal
+from depute.models.history import History, data_url, in_order
+from depute.models.reader import Call, Reader
 
 
 class ResponsesHistory(History):

@@ -16,7 +16,9 @@ from depute.core.messages import Message, Reply, ToolCall, ToolResult, Usage
 from depute.core.model import Listener
 from depute.core.text import count, one_line
 from depute.core.tool import Tool
-from depute.models.dialect import IMAGE_BYTES, encode
+from depute.engine.context import is_output
+from depute.models.dialect import encode
+from depute.models.history import IMAGE_BYTES
 from depute.models.prices import Listing, model_info
 
 Count = Annotated[int, Meta(ge=0)]
@@ -121,6 +123,8 @@ class ScriptedThread:
         self.size += IMAGE_BYTES * len(message.images)
         if isinstance(message, ToolResult):
             self._results.append(message.text)
+        elif is_output(message):  # reports from the background are no new task
+            self._values["message"] = message.text
         else:
             self._hear(message.text)
 

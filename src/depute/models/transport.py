@@ -9,10 +9,10 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
-from depute.models.dialect import Reader
 from depute.models.failures import Failure, refusal
 from depute.models.gate import RateGate
 from depute.models.providers import Endpoint
+from depute.models.reader import Reader
 
 CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 256 << 20
@@ -91,7 +91,7 @@ class Route:
 
     async def stream(self, parts: list[bytes], reader: Reader, heard: Callable[[], None]) -> None:
         """One attempt. `heard` is called after each batch of events. Raises Failure."""
-        endpoint = self._endpoint
+        endpoint, response = self._endpoint, None
         try:
             async with self._pool.http.post(
                 self._url,
@@ -118,7 +118,8 @@ class Route:
                 raise Failure("stalled", f"nothing arrived for {endpoint.stall:g} s") from None
         except (aiohttp.ClientError, OSError) as error:
             if not reader.whole:
-                raise Failure("broken", f"the connection broke ({type(error).__name__})") from None
+                detail = f"the connection broke ({type(error).__name__})"
+                raise Failure("dropped" if response is None else "broken", detail) from None
         except ValueError as error:  # aiohttp will not build it, as with both a password and a key
             raise Failure("fatal", str(error)) from None
 
