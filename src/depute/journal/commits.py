@@ -18,6 +18,7 @@ class SessionWriter:
         self, committer: "Committer", session: str, seq: int, publish: Callable[[Event], None]
     ) -> None:
         self.session = session
+        self.dormant: set[str] = set()
         self._committer = committer
         self._seq = seq
         self._publish = publish
@@ -131,7 +132,7 @@ class Committer:
         for writer in writers:
             if events := writer.take():
                 try:
-                    statements += statements_for(writer.session, events)
+                    statements += statements_for(writer.session, events, writer.dormant)
                     batch.append((writer, events))
                 except Exception as error:  # one session's odd event must not stop the others
                     writer.fail(f"An event cannot be stored in the journal: {error}")

@@ -39,14 +39,18 @@ _START = """INSERT INTO runs
 _SPEND = f"""UPDATE runs SET turns = turns + ?, input_tokens = input_tokens + ?,
     cached_tokens = cached_tokens + ?, output_tokens = output_tokens + ?,
     usd = COALESCE(usd + ?, usd, ?) WHERE {_LATEST_START}"""
+_REVIVE = f"UPDATE runs SET status = 'running' WHERE status = 'interrupted' AND {_LATEST_START}"
 _FINISH = f"UPDATE runs SET status = ?, seconds = ? - started, report_seq = ? WHERE {_LATEST_START}"
 
 _encoder = msgspec.json.Encoder(enc_hook=repr)
 _run_of = attrgetter("run")
 
 
-def statements_for(session: str, events: Sequence[Event]) -> list[Statement]:
-    """What stores these events, which have their `seq`."""
+def statements_for(session: str, events: Sequence[Event], dormant: set[str]) -> list[Statement]:
+    """What stores these events, which have their `seq`.
+
+    `dormant` holds the runs whose last driver died. One leaves it by recording something.
+    """
     statements: list[Statement] = []
     touched = False
     for run, group in groupby(events, _run_of):
@@ -56,6 +60,10 @@ def statements_for(session: str, events: Sequence[Event]) -> list[Statement]:
         except UnicodeEncodeError:
             body = _encode_leniently(chunk)
             chunk = decode(body)
+        if run in dormant:
+            dormant.remove(run)
+            if not any(type(event) is RunStarted for event in chunk):
+                statements.append((_REVIVE, (session, run, session, run)))
         last = chunk[-1].seq
         statements.append((_EVENTS, (session, run, last, body)))
         for event in chunk:

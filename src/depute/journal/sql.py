@@ -26,6 +26,7 @@ _SESSIONS = f"""WITH page AS (SELECT * FROM sessions s WHERE {{}}
         FROM runs WHERE session IN (SELECT id FROM page) GROUP BY session
     ) t ON t.session = s.id ORDER BY s.updated DESC, s.id"""
 _ABANDON = "UPDATE runs SET status = 'interrupted' WHERE session = ? AND status = 'running'"
+_DORMANT = "SELECT id FROM runs WHERE session = ? AND status = 'interrupted'"
 
 
 class SqlJournal:
@@ -42,8 +43,10 @@ class SqlJournal:
             sql = "SELECT MAX(seq) FROM events WHERE session = ?"
             if seq := (await self._store.read(sql, session))[0][0]:
                 await self._store.write([(_ABANDON, (session,))])
+            dormant = await self._store.read(_DORMANT, session) if seq else ()
             committer = self._committer = self._committer or Committer(self._store)
             writer = SessionWriter(committer, session, seq or 0, publish)
+            writer.dormant.update(run for (run,) in dormant)
             self._drivers += 1
             try:
                 yield writer

@@ -88,7 +88,7 @@ def _sandbox(settings: Settings) -> Finding:
 async def _git(settings: Settings) -> Finding:
     async def git(*arguments: str) -> str | None:
         done = await run(["git", *arguments], cwd=settings.workspace, env=settings.env, timeout=10)
-        return None if done.exit_code else done.stdout.decode(errors="replace").strip()
+        return None if done.returncode else done.stdout.decode(errors="replace").strip()
 
     try:
         version = await git("--version")
