@@ -148,6 +148,13 @@ echo \ #; CMD
     "cat <<E\nE\nCMD\nE",
     "cat <<E'F'\nEF\nCMD\nE'F'",
     "sh <<E\nCMD\nE",
+    "cat <<E | echo a\r#; CMD\nE",
+    "cat <<E\n$  $(CMD)\nE",
+    "cat <a\n\\\nCMD",
+    "echo ${x:-$<(CMD)}",
+    "env A#=1 CMD",
+    "sh - <<E\nCMD\nE",
+    "x=-exec; find . -maxdepth 0 $x CMD \\;",
 ]
 SPELLINGS = [
     "ship out",
@@ -160,6 +167,7 @@ SPELLINGS = [
     "ship $'\\x6fut'",
     "ship ${y:-out}",
     "bin/shi? out",
+    "sh``ip out",
     "ship o\\\nut",
     "2>/dev/null ship out",
 ]
@@ -252,7 +260,9 @@ def test_each_part_needs_its_own_allow_rule(gate, command, action):
 
 def test_edit_mode_runs_sandboxed_commands_that_can_be_read(gate):
     it = gate("edit")
-    for command in ("uv run pytest", "for f in *.c; do cc $f; done", "export A=1; make > log &"):
+    usual = ["uv run pytest", "for f in *.c; do cc $f; done", "export A=1; make > log &"]
+    usual += ["python - <<'EOF'\nprint('`')\nEOF", "cp $a/$b.txt c"]
+    for command in usual:
         assert (it.run(command).action, it.run(command).permit.read_only) == ("allow", False)
     for command in ("$CC a.c", "echo 'a", "cat a | sh", "echo a > .git/config", "a;" * 200_000):
         assert it.run(command).action == "ask"

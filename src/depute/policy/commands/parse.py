@@ -1,14 +1,13 @@
 """Takes a command line apart into the programs that it runs and the files that it redirects to."""
 
 import re
-from functools import cache, lru_cache
-from itertools import pairwise
+from functools import lru_cache
 
-import tree_sitter_bash
 from msgspec import Struct
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-from depute.policy.commands.words import ANY, PIPE, SOME, Words, program_of
+from depute.policy.commands.source import LOST_DASH, Source
+from depute.policy.commands.words import ANY, SOME, Words, program_of
 from depute.policy.commands.wrappers import unwrap
 
 MAX_LENGTH = 200_000  # characters
@@ -61,16 +60,11 @@ def parse(command: str) -> Script:
     return script
 
 
-@cache
-def _bash() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 class _Reader:
     def __init__(self, script: Script, depth: int) -> None:
         self.script = script
         self.depth = depth
-        self.source = b""
+        self.source = Source("")
         self.strays: dict[int, list[Node]] = {}  # by command: arguments after a redirection
 
     def give_up(self, reason: str) -> None:
@@ -82,13 +76,12 @@ class _Reader:
             return self.give_up(f"it is longer than {MAX_LENGTH:,} characters")
         if ANY in command or SOME in command:
             return self.give_up("it runs text that is only known once it starts")
-        self.source = command.encode(errors="replace")
-        root = Parser(_bash()).parse(self.source).root_node
+        self.source = Source(command)
+        root = self.source.parse()
         if root.has_error:
             self.give_up("it cannot be parsed")
         if re.search(r"\{\w+\}[<>]", command):  # a redirection that sets a variable
             self.script.plain = False
-        self.check_gap(0, root.start_byte)
         stack = [root]
         while stack and len(self.script.parts) <= MAX_PARTS:
             node = stack.pop()
@@ -96,134 +89,44 @@ class _Reader:
             stack += reversed(node.named_children)
         return self.give_up(f"it runs more than {MAX_PARTS:,} programs") if stack else None
 
-    def text(self, node: Node) -> str:
-        return self.between(node.start_byte, node.end_byte)
-
-    def between(self, start: int, end: int) -> str:
-        return self.source[start:end].decode(errors="replace")
-
     def visit(self, node: Node) -> None:
         kind = node.type
         form = _PLAIN_FORMS.get(kind)
-        if kind not in _PLAIN and not (form and re.fullmatch(form, self.text(node))):
+        if kind not in _PLAIN and not (form and re.fullmatch(form, self.source.text(node))):
             self.script.plain = False
-        self.check_reading(node)
+        if doubt := self.source.doubt(node):
+            self.give_up(doubt)
         if kind == "command":
             self.command(node)
         elif kind in ("declaration_command", "unset_command"):
-            self.add(tuple(map(self.word, node.children)), self.depth)
+            self.add(self.source.words(node.children), self.depth)
         elif kind == "redirected_statement":
             self.note_strays(node)
         elif kind == "file_redirect":
             self.redirect(node)
-        elif kind == "compound_statement" and self.source.startswith(b"((", node.start_byte):
+        elif kind == "compound_statement" and node.children[0].type == "((":
             self.script.plain = False
         elif kind == "for_statement" or (
             kind == "variable_assignment" and node.parent and node.parent.type != "command"
         ):
             name = node.child_by_field_name("variable") or node.child_by_field_name("name")
-            if not (name and re.fullmatch(_OWN_VARIABLE, self.text(name))):
+            if not (name and re.fullmatch(_OWN_VARIABLE, self.source.text(name))):
                 self.script.plain = False
-
-    def check_reading(self, node: Node) -> None:
-        """Give up where the grammar is known to read a line differently from bash."""
-        kind = node.type
-        if kind in ("heredoc_body", "string"):
-            if kind == "string" or not self.is_quoted(node):
-                self.check_text(self.fill(node, SOME))
-        elif kind in ("word", "regex", "extglob_pattern"):
-            self.check_text(text := self.text(node))
-            if "\n" in text:
-                self.give_up("it breaks a line inside a word")
-        elif kind == "expansion" and "'" in self.text(node):  # where quotes may be mere text
-            self.check_text(self.text(node)[1:])
-        elif kind == "command_substitution" and re.match(r"\$?`.*[\\`].", self.text(node), re.S):
-            self.give_up("it nests backticks or escapes")
-        elif kind == "heredoc_redirect":
-            self.check_heredoc(node)
-        if kind not in ("heredoc_body", "heredoc_redirect", "string", "expansion"):
-            for left, right in pairwise(node.children):
-                self.check_gap(left.end_byte, right.start_byte, kind == "command")
-
-    def check_text(self, text: str) -> None:
-        if re.search(r"`|\$[(\[{]", re.sub(r"(?s)\\.", "_", text.replace("\\\n", ""))):
-            self.give_up("it holds a substitution that cannot be followed")
-
-    def check_gap(self, start: int, end: int, in_command: bool = False) -> None:
-        gap = self.between(start, end)
-        blanks = gap.replace("\\\n", "")
-        if blanks.strip(" \t" if in_command else " \t\n") or (gap and not blanks):
-            self.give_up("it has unusual spacing or line breaks")
-
-    def check_heredoc(self, node: Node) -> None:
-        """It must end at the first line that is exactly its delimiter."""
-        found = {child.type: child for child in node.children}
-        start, end = found.get("heredoc_start"), found.get("heredoc_end")
-        if start and end and (mark := re.fullmatch(r"\\?(['\"]?)([\w.-]+)\1", self.text(start))):
-            indent = r"\t*" if "<<-" in found else ""
-            text = self.between(start.end_byte, end.end_byte + 1)
-            if not mark[1]:
-                text = text.replace("\\\n", "")
-            closing = re.search(rf"\n{indent}{re.escape(mark[2])}(?:\n|\)?\Z)", text)
-            if closing and closing.end() == len(text):
-                return
-        self.give_up("its here-document has no clear end")
-
-    def is_quoted(self, body: Node) -> bool:
-        siblings = body.parent.children if body.parent else []
-        return any(
-            one.type == "heredoc_start" and self.text(one)[:1] in "'\"\\" for one in siblings
-        )
-
-    def fill(self, node: Node, mark: str) -> str:
-        """The text of a string or here-document, with a mark for each expansion."""
-        text, at = "", node.start_byte
-        for child in node.named_children:
-            if not child.type.endswith("_content"):
-                spreads = "@" in self.text(child) and child.type != "command_substitution"
-                text += self.between(at, child.start_byte) + (ANY if spreads else mark)
-                at = child.end_byte
-        return text + self.between(at, node.end_byte)
-
-    def word(self, node: Node) -> str:
-        if node.type == "command_name" and node.children:
-            node = node.children[0]
-        text = ""  # with every quoted character escaped
-        for piece in node.children if node.type == "concatenation" else [node]:
-            raw = self.text(piece)
-            if piece.type == "raw_string" or (piece.type == "ansi_c_string" and "\\" not in raw):
-                text += _escape(raw.removeprefix("$")[1:-1])
-            elif piece.type == "string":
-                inner = self.fill(piece, SOME)[1:-1]
-                text += _escape(re.sub(r'\\(?:([$`"\\])|\n)', r"\1", inner))
-            elif piece.type == "ansi_c_string":
-                text += SOME
-            elif piece.type == "process_substitution":
-                text += PIPE
-            elif piece.type in ("word", "number", "brace_expression", "variable_assignment") or (
-                not piece.is_named and raw != "$"
-            ):
-                text += raw
-            else:
-                text += ANY
-        if "{" in text or "[" in text or "*" in text or "?" in text:
-            text = _mark_patterns(text)
-        return re.sub(r"(?s)\\(.)", r"\1", text)
 
     def command(self, node: Node) -> None:
         name = node.child_by_field_name("name")
-        nodes = [*([name] if name else []), *node.children_by_field_name("argument")]
-        nodes += self.strays.pop(node.id, ())
-        for left, right in pairwise(nodes):
-            if left.end_byte == right.start_byte:
-                self.give_up("a word in it cannot be read")
+        nodes = [*(name.children if name else []), *node.children_by_field_name("argument")]
+        words = self.source.words(nodes)
+        if self.source.between(node.end_byte, node.end_byte + 5) == LOST_DASH + "<<":
+            words += ("-",)
+        words += self.source.words(self.strays.pop(node.id, []))
         if any(child.type == "subshell" for child in node.children):
             self.script.plain = False
-        variables = [self.text(one) for one in node.children if one.type == "variable_assignment"]
-        self.add(tuple(map(self.word, nodes)), self.depth, tuple(variables))
+        assignments = (one for one in node.children if one.type == "variable_assignment")
+        self.add(words, self.depth, tuple(map(self.source.text, assignments)))
 
     def add(self, words: Words, depth: int, variables: Words = (), implied: bool = False) -> None:
-        while words and re.match(r"\w+=", words[0]):  # as after env or sudo
+        while words and "=" in words[0] and ANY not in words[0]:  # as after env or sudo
             variables, words = (*variables, words[0]), words[1:]
         variables = tuple(one for one in variables if not re.fullmatch(_HARMLESS_VARIABLE, one))
         if not words:
@@ -264,7 +167,7 @@ class _Reader:
         destination = node.child_by_field_name("destination")
         if not destination or operator.endswith("-"):
             return
-        target = self.word(destination)
+        target = self.source.words([destination])[0]
         if target in _SINKS or (operator.endswith("&") and re.fullmatch(r"\d+-?|-", target)):
             return
         if operator == "<" and destination.type == "process_substitution":
@@ -272,17 +175,3 @@ class _Reader:
         (self.script.reads if operator == "<" else self.script.writes).append(target)
         if target.startswith(("/dev/tcp/", "/dev/udp/", SOME)) or ANY in target:
             self.script.plain = False
-
-
-def _escape(text: str) -> str:
-    return re.sub(r"[\\*?\[{]", r"\\\g<0>", text)
-
-
-def _mark_patterns(text: str) -> str:
-    """Replace unescaped globs and brace expansions."""
-    bare = re.sub(r"(?s)\\.", "__", text)
-    for opening, closing, signs in (("{", "}", (",", "..")), ("[", "]", ("",))):
-        start, end = bare.find(opening), bare.rfind(closing)
-        if 0 <= start < end and any(sign in bare[start:end] for sign in signs):
-            text, bare = (one[:start] + SOME + one[end + 1 :] for one in (text, bare))
-    return "".join(SOME if sign in "*?" else one for one, sign in zip(text, bare, strict=True))

@@ -76,7 +76,7 @@ def unwrap(words: Words) -> Wrapped | None:
     if program in ("su", "runuser", "script", "flock") and "-c" in arguments[:-1]:
         return Wrapped(script=arguments[arguments.index("-c") + 1])
     if program in ("find", "fd"):
-        return _actions(arguments)
+        return Wrapped(script=ANY) if ANY in "".join(arguments) else _actions(arguments)
     for length in (1, 2):
         if " ".join((program, *arguments[: length - 1])) in _LAUNCHERS:
             return Wrapped((_split(_LAUNCHER, words[length:])[1],), launcher=True)
