@@ -137,8 +137,9 @@ async def test_commands_do_not_outlive_a_killed_depute(agent, kind, sleeper, pro
         finally:
             host.kill()
     await sleeper.reaches(0)
-    await agent().says("true")
-    assert os.listdir(project) == []
+    async with asyncio.timeout(20):
+        while os.listdir(project):  # the sandbox's placeholders go too
+            await asyncio.sleep(0.02)
 
 
 async def test_run_feeds_and_collects_a_program():

@@ -15,8 +15,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO, Self
 
@@ -38,7 +38,7 @@ class _Watchdog:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._alive: set[int] = set()
+        self._duties: list[str] = []
 
     def ensure(self) -> None:
         with self._lock:
@@ -52,26 +52,39 @@ class _Watchdog:
                     cwd="/",
                     start_new_session=True,
                 )
-                for pid in self._alive:
-                    self._send(pid)
+                for duty in self._duties:
+                    self._send(f"+{duty}")
 
-    def watch(self, pid: int) -> None:
+    def watch(self, duty: str) -> None:
         with self._lock:
-            self._alive.add(pid)
-            self._send(pid)
+            self._duties.append(duty)
+            self._send(f"+{duty}")
 
-    def forget(self, pid: int) -> None:
+    def forget(self, duty: str) -> None:
         with self._lock:
-            self._alive.discard(pid)
-            self._send(-pid)
+            self._duties.remove(duty)
+            self._send(f"-{duty}")
 
-    def _send(self, number: int) -> None:
+    def _send(self, line: str) -> None:
         assert self._process and self._process.stdin
         with suppress(BrokenPipeError):  # the next `ensure` replaces it
-            self._process.stdin.write(b"%d\n" % number)
+            self._process.stdin.write(f"{line}\n".encode())
 
 
 _watchdog = _Watchdog()
+
+
+@contextmanager
+def if_killed(script: str, *arguments: str) -> Iterator[None]:
+    """Should depute be killed meanwhile, run this Python script once its children have ended."""
+    argv = (sys.executable, "-I", "-S", script, *arguments)
+    duty = "x" + os.fsencode("\0".join(argv)).hex()
+    _watchdog.ensure()
+    _watchdog.watch(duty)
+    try:
+        yield
+    finally:
+        _watchdog.forget(duty)
 
 
 class Process:
@@ -129,7 +142,7 @@ class Process:
     def _reap(self) -> None:
         code = self._child.wait()
         reaper.kill_sessions({self.pid})
-        _watchdog.forget(self.pid)
+        _watchdog.forget(str(self.pid))
         self.returncode = code
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._exited.set)
@@ -176,7 +189,7 @@ async def spawn(
         bufsize=0,
         start_new_session=True,
     )
-    _watchdog.watch(child.pid)
+    _watchdog.watch(str(child.pid))
     process = Process(child)
     try:
         await process._connect()

@@ -34,12 +34,18 @@ def kill_sessions(leaders: set[int]) -> None:
 
 
 def _watch() -> None:
-    """Read `PID` as a child starts and `-PID` as it ends. The input ends when depute does."""
-    alive: set[int] = set()
-    for pid in map(int, sys.stdin.buffer):
-        (alive.add if pid > 0 else alive.discard)(abs(pid))
-    if alive:
-        kill_sessions(alive)
+    """Each line adds (`+`) or withdraws (`-`) a duty. The input ends when depute does.
+
+    A duty is a session's number, or the hex of a command line that tidies up afterwards.
+    """
+    duties: list[bytes] = []
+    for line in sys.stdin.buffer:
+        (duties.append if line.startswith(b"+") else duties.remove)(line[1:-1])
+    if leaders := {int(duty) for duty in duties if duty.isdigit()}:
+        kill_sessions(leaders)
+    for duty in {duty for duty in duties if not duty.isdigit()}:
+        argv = bytes.fromhex(duty[1:].decode()).split(b"\0")
+        os.spawnv(os.P_WAIT, argv[0], argv)
 
 
 if __name__ == "__main__":

@@ -69,13 +69,19 @@ async def glob_files(guard: PathGuard, glob: str, view: View, env: Mapping[str, 
     return await asyncio.to_thread(lambda: [name for name, _ in files])
 
 
+def _has_git(folder: str) -> bool:
+    """An empty `.git` is the sandbox's placeholder."""
+    path = f"{folder}/.git"
+    return os.path.isfile(path) or any(os.path.exists(f"{path}/{n}") for n in ("HEAD", "info"))
+
+
 def _start(root: str, folder: str) -> tuple[str, str, list[IgnoreRules]]:
     """The top folder whose rules count, the way from it to `folder`, and the rules on that way.
 
     A folder that is asked for by name is searched even if a rule above it ignores it.
     """
     base = repository = root if below(root, folder) else folder
-    while repository != "/" and not os.path.lexists(f"{repository}/.git"):
+    while repository != "/" and not _has_git(repository):
         repository = os.path.dirname(repository)
     for top in (base if repository == "/" else repository, base):
         if top == folder:

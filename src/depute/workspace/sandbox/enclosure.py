@@ -8,7 +8,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -17,9 +17,9 @@ from msgspec import Struct
 from depute.core.tool import View
 from depute.workspace.git import Repository
 from depute.workspace.guard import below
-from depute.workspace.sandbox import bubblewrap, seatbelt
+from depute.workspace.process import if_killed
+from depute.workspace.sandbox import bubblewrap, placeholders, seatbelt
 from depute.workspace.sandbox.layout import Layout
-from depute.workspace.sandbox.placeholders import RESERVED, placeholders
 from depute.workspace.sandbox.plan import MOUNTS, Planner, Site
 from depute.workspace.sandbox.repository import SparedIndexes
 from depute.workspace.threads import offload
@@ -56,7 +56,10 @@ class Enclosure:
         planner = self.planner
         self._owners.add(owner)
         os.makedirs(temp := self._temp(owner), 0o700, exist_ok=True)
-        with placeholders(planner.root, () if read_only else RESERVED):
+        with ExitStack() as held:
+            if not read_only:
+                held.enter_context(if_killed(placeholders.__file__, planner.root))
+                held.enter_context(placeholders.placeholders(planner.root))
             planning = offload(planner.plan, view, temp, read_only=read_only, network=network)
             layout = await asyncio.shield(planning)  # a cancel need not wait for a long first walk
             async with self._preparing:

@@ -1,10 +1,14 @@
 """A mount can protect only a path that exists. So while a command runs, empty folders stand in
-for the settings and agent folders that the workspace lacks, and it cannot create them."""
+for the settings and agent folders that the workspace lacks, and it cannot create them.
+
+Run as a script, it clears those that a killed depute left in a folder.
+"""
 
 import fcntl
 import os
 import stat
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 # What git, depute and other agents act on as soon as it appears at the top of a project.
@@ -13,26 +17,30 @@ RESERVED = (
     *(".cursor", ".gemini", ".opencode", ".github/agents"),
 )
 _MARK = stat.S_ISVTX  # tells a placeholder, even one that a crash left, from the user's folder
+_PATHS = sorted({part for name in RESERVED for part in (name, name.partition("/")[0])})
 
 
 @contextmanager
-def placeholders(root: str, names: Sequence[str]) -> Iterator[None]:
-    """Removing one would undo its mount in every sandbox, so the last command out removes them."""
-    paths = sorted({f"{root}/{part}" for name in names for part in (name, name.partition("/")[0])})
+def placeholders(root: str) -> Iterator[None]:
     lock = os.open(root, os.O_RDONLY)
     try:
         with suppress(OSError):  # some shared file systems have no locks
             fcntl.flock(lock, fcntl.LOCK_SH)
-        for path in paths:
+        for path in _PATHS:
             with suppress(OSError):  # it exists, or a command could not make it either
-                os.mkdir(path, 0o777 | _MARK)
+                os.mkdir(f"{root}/{path}", 0o777 | _MARK)
         yield
     finally:
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for path in reversed(paths):
-                _remove(path)
-        os.close(lock)
+        _clear(root, lock)
+
+
+def _clear(root: str, lock: int) -> None:
+    """Removing one would undo its mount in every sandbox, so the last command out removes them."""
+    with suppress(OSError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for path in reversed(_PATHS):
+            _remove(f"{root}/{path}")
+    os.close(lock)
 
 
 def _remove(path: str) -> None:
@@ -43,3 +51,7 @@ def _remove(path: str) -> None:
                 os.rmdir(path)
             except OSError:  # it has come into use
                 os.chmod(path, stat.S_IMODE(mode) & ~_MARK)
+
+
+if __name__ == "__main__":
+    _clear(sys.argv[1], os.open(sys.argv[1], os.O_RDONLY))

@@ -49,6 +49,7 @@ class Tree:
     def __init__(self, root: str) -> None:
         self._root = root.rstrip("/") + "/"
         self._lock = threading.Lock()
+        self._large = False
         self._top = _Folder("", None)
         self._polled: dict[_Folder, tuple[int, int] | None] = {}
         self._watched: dict[int, _Folder] = {}
@@ -91,7 +92,10 @@ class Tree:
     def _read(self, folder: _Folder) -> None:
         path = self._root + folder.path
         watch = None
-        if folder not in self._polled and len(self._polled) >= _POLLED and self._notices:
+        if not self._large and len(self._polled) >= _POLLED and self._notices:
+            self._large = True
+            self._polled = dict.fromkeys(self._polled)  # read them again, to watch them too
+        if self._large and self._notices:
             watch = self._notices.watch(path)
         if watch != folder.watch:
             self._unwatch(folder)
@@ -99,6 +103,7 @@ class Tree:
             self._polled[folder] = self._stamp(folder)
         else:
             folder.watch, self._watched[watch] = watch, folder
+            self._polled.pop(folder, None)
 
         files, inodes = [], {}
         with os.scandir(path) as entries:

@@ -1,0 +1,41 @@
+"""Commands in a whole session, driven by a scripted model."""
+
+import depute
+from depute.core.report import Command
+
+
+def scripted(tmp_path, *calls):
+    replies = "".join(f"[[conversation.reply]]\ncalls = [{call}]\n" for call in calls)
+    path = tmp_path / "script.toml"
+    path.write_text(f'[[conversation]]\n{replies}[[conversation.reply]]\ntext = "Done."\n')
+    return f"script/{path}"
+
+
+async def test_the_receipt_has_what_a_background_command_did(agent, project, tmp_path, sleeper):
+    server, wait = f"touch made; {sleeper.command}", "until [ -e made ]; do sleep 0.05; done"
+    model = scripted(
+        tmp_path,
+        f'{{ tool = "Bash", command = "{server}", background = true }}',
+        f'{{ tool = "Bash", command = "{wait}" }}',
+        '{ tool = "BashOutput", id = 1 }',
+    )
+    async with depute.Session(project, model=model, mode="edit") as session:
+        receipt = (await session.run("Serve")).receipt
+    assert receipt.denied == []
+    assert receipt.commands == [Command(wait, 0), Command(server, None)]
+    assert receipt.files_changed + receipt.files_uncertain == ["made"]
+    await sleeper.reaches(0)
+
+
+async def test_the_receipt_has_what_a_cancelled_command_did(agent, project, tmp_path, sleeper):
+    command = f"touch made; {sleeper.command}"
+    model = scripted(tmp_path, f'{{ tool = "Bash", command = "{command}" }}')
+    async with depute.Session(project, model=model, mode="edit") as session:
+        child = await session.start(subagent_type="general", prompt="Work")
+        await sleeper.reaches(1)
+        await child.cancel()
+        report = await child.wait()
+    assert report.status == "cancelled"
+    assert report.receipt.commands == [Command(command, None)]
+    assert report.receipt.files_changed == ["made"]
+    await sleeper.reaches(0)
