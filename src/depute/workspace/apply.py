@@ -73,15 +73,25 @@ def _held(plan: str) -> Iterator[IO[bytes]]:
 
 def _take_back(root: str, file: IO[bytes]) -> None:
     file.seek(0)
+    stuck = []
     with suppress(msgspec.DecodeError):  # no plan, or half of one: nothing was written
         plan = msgspec.msgpack.decode(file.read(), type=_Plan)
         writer = _Writer(root, Contents(plan.store))
         for name, before, after in reversed(plan.changes):
             change = Change(os.fsdecode(name), after, before)
-            writer.sweep(change.path)
-            if not before or writer.contents.has(before):
-                with suppress(Outdated):  # it was not reached, or somebody has written it since
+            try:
+                writer.sweep(change.path)
+                if not before or writer.contents.has(before):
                     writer.write(change)
+            except Outdated:  # it was not reached, or somebody has written it since
+                continue
+            except OSError as error:
+                stuck.append(f"{change.path} ({error.strerror})")
+    if stuck:
+        raise WorkspaceError(
+            f"A merge was cut short, and {stuck[0]} cannot be put back. "
+            f"Remove the cause, or delete {file.name} to leave the files as they are."
+        )
     file.truncate(0)
 
 

@@ -4,6 +4,7 @@ A content is named `MODE:ID`, with git's mode and object id. One that is too lar
 stamp instead, which only tells whether the file has changed since.
 """
 
+import errno
 import hashlib
 import os
 import stat
@@ -23,8 +24,10 @@ def look(path: str) -> os.stat_result | None:
     """The status of a file or link. None for a folder, a device, or nothing."""
     try:
         status = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+            return None
+        raise
     return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
 
 

@@ -165,6 +165,15 @@ class Git:
             with suppress(FileNotFoundError):
                 os.unlink(path)
 
+    def edit_index(self, index: str, contents: Iterable[tuple[str, str | None]]) -> None:
+        entries = sorted(  # removals first
+            f"{name[:6]} {object_id(name)}\t{path}" if name else f"0 {'0' * 40}\t{path}"
+            for path, name in contents
+        )
+        if entries:
+            feed = joined(entries)
+            self.run("update-index", "-z", "--index-info", feed=feed, GIT_INDEX_FILE=index)
+
     def own(self, names: Iterable[str | None]) -> None:
         """Copy contents that are packed or borrowed into the store, where they are safe from gc."""
         stored = {name for name in names if name and not name.startswith(STAMP)}

@@ -18,6 +18,9 @@ DEPENDENCY_FOLDERS = (".venv", "node_modules")
 # Never anybody's work, even where no ignore rule says so.
 _NEVER = (*DEPENDENCY_FOLDERS, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 _GITLINK = "160000"
+_SECOND = 10**9
+
+Hides = Callable[[str], bool]
 
 
 class Index:
@@ -29,6 +32,10 @@ class Index:
         self.excluded: Sequence[str] = ()  # paths to ignore whatever the rules say
         self._top = top
         self._settled = False
+        self._checked_out = 0  # when, for as long as git could miss a write of that same second
+        self._suspects: dict[str, str | None] = {}  # written since, whatever git says
+        self._hidden: dict[Hides, list[str]] = {}
+        self._last_tree: tuple[object, str] = (None, "")
 
     @cached_property
     def repository(self) -> Repository | None:
@@ -56,14 +63,29 @@ class Index:
     def prefix(self) -> str:
         return "" if self.top == self.root else os.path.relpath(self.root, self.top) + "/"
 
-    def run(self, *arguments: str, feed: bytes = b"", index: str | None = None) -> bytes:
+    def run(self, *arguments: str, feed: bytes = b"") -> bytes:
         return self.git.run(
             *arguments,
             feed=feed,
             cwd=self.root,
             GIT_WORK_TREE=self.top,
-            GIT_INDEX_FILE=index or self.path,
+            GIT_INDEX_FILE=self.path,
         )
+
+    def check_out(self, tree: str) -> None:
+        """Write a tree's files into the empty folder.
+
+        Git compares times by the second, so it would reread every file of that last second at
+        each look. Dating the index ahead stops that, and `_fresh_writes` compares to the nanosecond.
+        """
+        self.git.run(
+            *("read-tree", "-u", f"--prefix={self.prefix}" if self.prefix else "-m", tree),
+            cwd=self.top,
+            GIT_WORK_TREE=self.top,
+            GIT_INDEX_FILE=self.path,
+        )
+        self._checked_out, self._settled = os.stat(self.path).st_mtime_ns, True
+        _date_ahead(self.path)
 
     def seed(self) -> list[str]:
         """Start from the user's index, which spares reading the files that it has hashed.
@@ -75,6 +97,8 @@ class Index:
         self.git.set_up()
         for leftover in (f"{self.path}.lock", *(() if self._top else (self.path,))):
             Path(leftover).unlink(missing_ok=True)
+        if self._top and not self._checked_out:  # left by a crash: have git distrust every time
+            os.utime(self.path, (1, 1))
         if self._top or not self.repository:
             return []
         try:
@@ -110,11 +134,22 @@ class Index:
         with ThreadPoolExecutor(1) as beside:
             untracked = beside.submit(self._untracked)
             fields = split(self.run("diff-files", "-z", "--relative", "--ignore-submodules"))
-            found: dict[str, str | None] = dict.fromkeys(untracked.result())
+            found = dict.fromkeys(untracked.result()) | self._fresh_writes()
         for facts, name in zip(fields[::2], fields[1::2], strict=True):
             mode, _, key, *_ = facts[1:].split()
             found[name] = content_name(mode, key)
         return found
+
+    def _fresh_writes(self) -> dict[str, str | None]:
+        if since := self._checked_out:
+            if time.time_ns() > since + 2 * _SECOND:  # from now on, git sees every write
+                self._checked_out = 0
+            for entry in split(self.run("ls-files", "-z", "-s")):
+                facts, name = entry.split("\t", 1)
+                with suppress(OSError):
+                    if os.lstat(f"{self.root}/{name}").st_ctime_ns >= since:
+                        self._suspects[name] = content_name(facts[:6], facts[7:47])
+        return self._suspects
 
     def _settle(self) -> None:
         """Git rereads each file that is as new as the index, until the index is written again."""
@@ -157,29 +192,43 @@ class Index:
 
     def add(self, names: Collection[str]) -> None:
         """Store these files as they are now."""
-        if names:
-            packed = ("-c", "core.bigFileThreshold=1") if len(names) > 100 else ()
-            update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-            self.run(*packed, *update, feed=joined(names))
-            self._settled = False
+        self.remove([name for name in names if name in self._suspects])
+        packed = ("-c", "core.bigFileThreshold=1")  # one pack, instead of a file for each
+        self._update(names, *packed, "update-index", "--add", "--remove", "--replace")
 
-    def remove(self, names: Collection[str], index: str | None = None) -> None:
-        if names:
-            self.run(
-                "update-index", "--force-remove", "-z", "--stdin", feed=joined(names), index=index
-            )
+    def remove(self, names: Collection[str]) -> None:
+        self._update(names, "update-index", "--force-remove")
+        for name in names:
+            self._suspects.pop(name, None)
 
-    def write_tree(self, hides: Callable[[str], bool]) -> str:
-        names = split(self.run("ls-files", "-z"))
-        hidden = [name for name in names if hides(name)]
-        if len(hidden) == len(names):
-            return self.git.line("mktree")
-        write = (
-            "write-tree",
-            "--missing-ok",
-            *([f"--prefix={self.prefix}"] if self.prefix else ()),
-        )
-        # On a copy, since rewriting an index that is as new as its files makes git reread them.
+    def _update(self, names: Collection[str], *command: str) -> None:
+        if names:
+            self._settled, self._hidden, self._last_tree = False, {}, (None, "")
+            self.run(*command, "-z", "--stdin", feed=joined(names))
+
+    def write_tree(self, hides: Hides, contents: dict[str, str | None]) -> str:
+        """The tree of the entries that are not hidden, with `contents` in place of theirs."""
+        if hides not in self._hidden:
+            self._hidden[hides] = list(filter(hides, split(self.run("ls-files", "-z"))))
+        edits = dict.fromkeys(self._hidden[hides]) | contents
+        if edits == self._last_tree[0]:
+            return self._last_tree[1]
         with self.git.scratch_index(like=self.path) as index:
-            self.remove(hidden, index)
-            return self.run(*write, index=index).decode().strip()
+            _date_ahead(index)
+            self.git.edit_index(index, ((self.prefix + name, new) for name, new in edits.items()))
+            _date_ahead(index)
+            tree = self.git.line("write-tree", "--missing-ok", GIT_INDEX_FILE=index)
+        if self.prefix:
+            listed = self.git.line(
+                "ls-tree", "--object-only", tree, f":(literal){self.prefix[:-1]}"
+            )
+            tree = listed or self.git.line("mktree")
+        self._last_tree = edits, tree
+        return tree
+
+
+def _date_ahead(index: str) -> None:
+    """Git then trusts the times in it, and reads no file to be sure of them."""
+    with suppress(FileNotFoundError):
+        ahead = time.time_ns() + 2 * _SECOND
+        os.utime(index, ns=(ahead, ahead))

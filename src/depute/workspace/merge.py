@@ -6,7 +6,6 @@ from pathlib import PurePosixPath
 
 from depute.core.tool import Change
 from depute.core.workspace import Combined, Work
-from depute.workspace.contents import object_id
 from depute.workspace.git import content_name, joined, split
 from depute.workspace.index import Index
 from depute.workspace.threads import offload
@@ -86,15 +85,10 @@ class GitTrees:
         return tuple(changes)
 
     def _edited(self, tree: str | None, contents: Iterable[tuple[str, str | None]]) -> str:
-        entries = [
-            f"{name[:6]} {object_id(name)}\t{path}" if name else f"0 {'0' * 40}\t{path}"
-            for path, name in contents
-        ]
         with self._git.scratch_index() as index:
             if tree:
                 self._git.run("read-tree", tree, GIT_INDEX_FILE=index)
-            feed = joined(sorted(entries))  # removals first
-            self._git.run("update-index", "-z", "--index-info", feed=feed, GIT_INDEX_FILE=index)
+            self._git.edit_index(index, contents)
             return self._git.line("write-tree", "--missing-ok", GIT_INDEX_FILE=index)
 
     def _commit(self, tree: str, message: str, parent: str = "") -> str:

@@ -5,6 +5,7 @@ look costs about one `git status` and seldom writes anything.
 """
 
 import os
+import stat
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -14,10 +15,9 @@ from msgspec import Struct
 
 from depute.core.errors import WorkspaceError
 from depute.core.tool import Change
-from depute.workspace.contents import LARGEST, STAMP, look, stamp
-from depute.workspace.index import Index
+from depute.workspace.contents import FILE, LARGEST, PROGRAM, STAMP, look, stamp
+from depute.workspace.index import Hides, Index
 
-Hides = Callable[[str], bool]
 _MANY = 300  # with more files than this beside the index, it pays to rewrite the index
 _ROOM = 1 << 30  # for the untracked contents that are there at the first look
 _CLOCK_STEP = 2 * 10**9  # a file written this recently can change again and keep its times
@@ -27,6 +27,7 @@ class _Seen(Struct, gc=False):
     content: str | None
     stamp: str | None = None  # while the file has this stamp, it has this content
     stored: bool = True
+    whole: str | None = None  # its stored content, where `content` is only a stamp
 
 
 class Scanner:
@@ -41,9 +42,7 @@ class Scanner:
     def scan(self, hides: Hides) -> list[Change]:
         """The changes since the last scan. Contents that `hides` names are not stored."""
         started, previous = time.time_ns(), self._looked
-        if not previous:
-            self._start(hides)
-        candidates = self.index.candidates()
+        candidates = self.index.candidates() if previous else self._start(hides)
         is_real = self._folder_test()
         beside, changes = {}, []
         for name in candidates.keys() | self._beside.keys() | self._tracked:
@@ -66,12 +65,30 @@ class Scanner:
         """The folder as of the last scan, as a git tree. `also` go in though hidden or ignored."""
         is_real = self._folder_test()
         for name in also:
-            if name not in self._beside and is_real(os.path.dirname(name)):
-                self._beside[name] = self._see(name, None, hides)
-        self._fold([name for name in self._beside if name in also or not hides(name)])
-        return self.index.write_tree(lambda name: hides(name) and name not in also)
+            if is_real(os.path.dirname(name)):
+                self._beside[name] = self._see(name, self._beside.get(name), lambda _: False)
+                self._tracked.add(name)
+        contents = {
+            name: self._stored(name, seen)
+            for name, seen in self._beside.items()
+            if name in also or not hides(name)
+        }
+        return self.index.write_tree(hides, contents)
 
-    def _start(self, hides: Hides) -> None:
+    def _stored(self, name: str, seen: _Seen) -> str | None:
+        """A snapshot needs every content, also one that is too large for a scan to keep."""
+        path = f"{self._root}/{name}"
+        if not (seen.content and seen.content.startswith(STAMP)):
+            return seen.content
+        if not (seen.whole or os.access(path, os.R_OK)):
+            return None
+        if not seen.whole:
+            key = self.index.git.line("hash-object", "-w", "--no-filters", "--", path)
+            seen.whole = f"{PROGRAM if os.stat(path).st_mode & stat.S_IXUSR else FILE}:{key}"
+        return seen.whole
+
+    def _start(self, hides: Hides) -> dict[str, str | None]:
+        """The first look. Where much is untracked, git stores it faster than `_see` would."""
         dropped = self.index.seed()
         is_real = self._folder_test()
         self._tracked = {
@@ -79,10 +96,9 @@ class Scanner:
             for name in dropped
             if is_real(os.path.dirname(name)) and look(f"{self._root}/{name}")
         }
-        if not self.index.git.program:
-            return
+        candidates = self.index.candidates()
         room, small = _ROOM, []
-        for name in sorted(self.index.candidates().keys() | self._tracked):
+        for name in sorted(candidates.keys() | self._tracked):
             status = is_real(os.path.dirname(name)) and look(path := f"{self._root}/{name}")
             if not status or hides(name):
                 continue
@@ -91,10 +107,12 @@ class Scanner:
                 small.append(name)
             elif not os.path.islink(path):
                 self._beside[name] = _Seen(stamp(status), stamp(status))
-        if len(small) > _MANY:
+        if len(small) > _MANY and self.index.git.program:
             with suppress(WorkspaceError):
                 self.index.add(small)
                 self._tracked.difference_update(small)
+            return self.index.candidates()
+        return candidates
 
     def _see(self, name: str, old: _Seen | None, hides: Hides) -> _Seen:
         path = f"{self._root}/{name}"

@@ -69,21 +69,12 @@ class GitWorktree(Folder):
             self.root.mkdir(parents=True)
             with ThreadPoolExecutor(1) as beside:
                 ignored = beside.submit(self._ignored)
-                self.git.run(
-                    *(
-                        "read-tree",
-                        "-u",
-                        f"--prefix={self.index.prefix}" if self.index.prefix else "-m",
-                    ),
-                    work.tree,
-                    cwd=str(self._top),
-                    GIT_WORK_TREE=str(self._top),
-                    GIT_INDEX_FILE=self.index.path,
-                )
+                repository = beside.submit(self._make_repository)
+                self.index.check_out(work.tree)
+            self._index_for_commands(repository.result())
             self.borrowed = borrow(Path(self.git.workspace), self.root, ignored.result(), hides)
             self._lend_dependencies()
             self._copy_ignore_rules_above()
-            self._make_repository()
             self.base = work.base
             self._save()
         except BaseException:
@@ -162,8 +153,8 @@ class GitWorktree(Folder):
             with suppress(FileNotFoundError):
                 shutil.copy(Path(self._workspace.index.top, rules), self._top / rules)
 
-    def _make_repository(self) -> None:
-        """A `.git` with the user's branches and history."""
+    def _make_repository(self) -> str:
+        """A `.git` with the user's branches and history. Returns the commit at its HEAD."""
         user = require_repository(self._workspace)
         git_dir, objects = f"{self._top}/.git", f"{user.common_dir}/objects"
         refs = self.git.in_repository(
@@ -185,9 +176,15 @@ class GitWorktree(Folder):
             files["shallow"] = f"{shallow}\n"
         write_files(git_dir, files)
         os.mkdir(f"{git_dir}/refs")
+        return commit
+
+    def _index_for_commands(self, commit: str) -> None:
+        """`git status` there then shows what the user and the run have not committed."""
         if commit:
             with suppress(WorkspaceError):  # a partial clone may lack the trees
-                self.index.run("read-tree", "-i", "-m", f"--index-output={git_dir}/index", commit)
+                self.index.run(
+                    "read-tree", "-i", "-m", f"--index-output={self._top}/.git/index", commit
+                )
 
 
 def require_repository(workspace: Folder) -> Repository:
