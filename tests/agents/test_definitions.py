@@ -48,6 +48,7 @@ def test_spellings_of_one_list(tools):
         ("tools: *", None),
         ("tools: [*]", None),
         ("tools: []", ()),
+        ("tools: think, Some Docs", ("think", "Some_Docs")),
         ("tools:", ()),
         ("tools: null", ()),
         ("tools: {read: maybe}", ()),

@@ -5,9 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from depute.agents.front_matter import Malformed
 from depute.agents.tool_names import split_list
 from depute.core.config import McpServer
 from depute.core.grant import MODES, Mode
+
+MAX_ITEMS = 1_000  # in a list
 
 
 class NotUnderstood(Exception):
@@ -27,6 +30,8 @@ class Draft(Struct):
 
     def deny(self, *rules: str) -> None:
         denied = (*self.values.get("disallowed_tools", ()), *rules)
+        if len(denied) > MAX_ITEMS:
+            raise Malformed(f"it denies over {MAX_ITEMS:,} tools or patterns")
         self.values["disallowed_tools"] = tuple(dict.fromkeys(denied))
 
     def tighten(self, mode: Mode) -> None:
@@ -88,6 +93,8 @@ def names(value: Any) -> list[str] | None:
         items = [item for entry in value for item in split_list(text(entry))]
     else:
         raise NotUnderstood("a list of names")
+    if len(items) > MAX_ITEMS:
+        raise Malformed(f"a list has over {MAX_ITEMS:,} entries")
     if "*" in items or (len(items) == 1 and items[0].lower() in ("all", "all tools", "inherit")):
         return None
     return [] if len(items) == 1 and items[0].lower() == "none" else items

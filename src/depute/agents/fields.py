@@ -16,7 +16,7 @@ from depute.agents.draft import (
     text,
     whole_number,
 )
-from depute.agents.front_matter import Malformed, Unreadable, plain_key
+from depute.agents.front_matter import MAX_FIELDS, Malformed, Unreadable, plain_key
 from depute.agents.tool_names import tool_of
 
 Reader = Callable[[Draft, Any], None]
@@ -70,6 +70,8 @@ def field_of(key: str) -> str:
 
 def read_fields(draft: Draft, fields: Mapping[str, Any]) -> None:
     """Fill in the draft. Raises Malformed if a field that counts is unreadable or ambiguous."""
+    if len(fields) > MAX_FIELDS:
+        raise Malformed(f"it has over {MAX_FIELDS} fields")
     seen: dict[str, str] = {}
     idle = []
     for key, value in fields.items():

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 MAX_FRONT_MATTER = 100_000
+MAX_FIELDS = 200
 MAX_NESTING = 20
 
 _TEXT_FIELDS = frozenset({"name", "description", "prompt", "systemprompt", "whentouse", "check"})
@@ -95,6 +96,8 @@ def _entries(lines: list[str], index: int) -> list[Entry]:
         if key:
             rest = bare[key.end() :]
             entries.append(Entry(key[1], rest, at, at))
+            if len(entries) > MAX_FIELDS:
+                raise Malformed(f"it has over {MAX_FIELDS} fields", at + 1)
             in_prose = key[1].lower() == "description"
             if rest[:1] in ("'", '"') and not re.match(_WHOLE_QUOTED, rest):
                 quoted = re.match(_WHOLE_QUOTED, "\n".join([rest, *lines[at + 1 : at + 500]]))

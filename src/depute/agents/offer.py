@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import islice
 
 from depute.agents.builtins import ALIASES
 from depute.agents.definition import BUILTIN_PREFIX, MAX_NAME, name_key
@@ -11,6 +12,7 @@ from depute.core.errors import ToolError
 from depute.core.text import one_line
 
 LISTING_BYTES = 7_500
+MAX_MENTIONS = 2_000  # different ones looked at in a message
 
 
 class Offer:
@@ -58,8 +60,11 @@ class Offer:
             return []
         found = {}
         prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", " ", text)
-        for mark in re.finditer(r"(?<![A-Za-z0-9_@/.+-])@[\"']?(?=\S)", prose):
-            if spec := self._longest(prose[mark.end() : mark.end() + MAX_NAME].partition("\n")[0]):
+        width = max(map(len, self._named), default=0) + len(BUILTIN_PREFIX) + 12
+        marks = re.finditer(r"@(?<![A-Za-z0-9_@/.+-]@)[\"']?(?=\S)", prose)
+        starts = (prose[mark.end() : mark.end() + width].partition("\n")[0] for mark in marks)
+        for start in islice(dict.fromkeys(starts), MAX_MENTIONS):
+            if spec := self._longest(start):
                 found[id(spec)] = spec
         return list(found.values())
 

@@ -6,6 +6,8 @@ from typing import Any
 from depute.agents.draft import Draft, NotUnderstood, choice, flag, names
 from depute.agents.tool_names import EDIT, READ, TOOLS, split_spaced, tool_of, translate
 
+_ONLY_DENIED = ("BashNetwork", "BashHost", "BashOutput", "Memory")  # no list has to grant these
+
 
 def read_tools(draft: Draft, value: Any) -> None:
     spellings = _switches(draft, value) if isinstance(value, dict) else _spellings(value)
@@ -130,11 +132,12 @@ def _rules(draft: Draft, spellings: list[str]) -> tuple[str, ...]:
         rules.update(dict.fromkeys(translated or ()))
     if lacking:
         draft.warnings.append(f"depute has no built-in tool for: {', '.join(lacking)}")
-    return tuple(rules)
+    # If all are lacking, their names stay, so that the agent is refused and not run bare-handed.
+    return tuple(rules) or tuple(re.sub(r"\W", "_", name) for name in lacking)
 
 
 def _deny(draft: Draft, spelling: str, sparing: set[str] | None = None) -> None:
-    rules = translate(spelling)
+    rules = (spelling,) if tool_of(spelling) in _ONLY_DENIED else translate(spelling)
     if rules is None:
         if server := re.fullmatch(r"([\w.-]+?)_*\*", spelling):  # OpenCode's `github_*`
             draft.deny(f"mcp__{server[1]}*")
