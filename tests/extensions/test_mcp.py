@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from support import mcp_server
+from support.mcp_server import alive
 
 from depute.core.agent import AgentSpec
 from depute.core.config import McpServer
@@ -63,11 +63,6 @@ class Bench:
 async def bench(project, home):
     yield (bench := Bench(project, home))
     await asyncio.gather(*(hub.aclose() for hub in bench.hubs))
-
-
-def alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip()[:1] not in (b"", b"Z")
 
 
 async def until(condition):

@@ -5,6 +5,7 @@ It writes its process id to LOG when it starts, and "cancelled" when a call is c
 
 import json
 import os
+import subprocess
 import sys
 import time
 
@@ -14,6 +15,11 @@ PNG = (
 )
 PAGE = 7
 NEWEST = "2026-07-28"  # the protocol version that has no handshake
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")
 
 
 def log(line):

@@ -94,6 +94,10 @@ class Outfitter:
             settings.project, home=home, user_home=user_home, readable=self._readable
         )
         self._kits: dict[object, Kit] = {}
+        if tools:
+            from depute.tools.function import check_names
+
+            check_names(tools, self.tools)
 
     @cached_property
     def sandbox_problem(self) -> str | None:
@@ -152,9 +156,9 @@ class Outfitter:
             )
         if run.workspace is not self.folder:
             own = {tool.name: tool for tool in _folder_tools(cast(Folder, run.workspace))}
-            kit = replace(
-                kit, tools={name: own.get(name, tool) for name, tool in kit.tools.items()}
-            )
+            tools = {name: own.get(name, tool) for name, tool in kit.tools.items()}
+            hooks = self._hooks(run.spec.agent, cast(Folder, run.workspace))
+            kit = replace(kit, tools=tools, hooks=hooks)
         return kit
 
     async def kit(self, agent: AgentSpec, grant: Grant) -> Kit:
@@ -187,7 +191,7 @@ class Outfitter:
         offered = [tool for tool in tools.values() if tool.offered and tool.name not in unused]
         return Kit(system, offered, tools, missing, self._instructions.nested, self._hooks(agent))
 
-    def _hooks(self, agent: AgentSpec) -> Hooks | None:
+    def _hooks(self, agent: AgentSpec, worktree: Folder | None = None) -> Hooks | None:
         if not (hooks := (*self.settings.config.hooks, *agent.hooks)):
             return None
         from depute.tools import hooks as programs
@@ -197,6 +201,7 @@ class Outfitter:
             workspace=self.settings.workspace,
             env=self.settings.env,
             hidden_variables=self.models.key_variables,
+            worktree=worktree.root if worktree else None,
         )
 
     def _readable(self, path: str) -> bool:

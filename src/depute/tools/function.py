@@ -4,7 +4,7 @@ import asyncio
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -13,6 +13,7 @@ from depute.core.errors import ToolError, UsageError
 from depute.core.schema import schema_of
 from depute.core.text import clip, one_line
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Tool
+from depute.policy.rules import parse_rule
 
 MAX_RESULT = 30_000  # characters
 
@@ -83,6 +84,15 @@ class FunctionTool(Tool[Any]):
         is_async = inspect.iscoroutinefunction(inspect.unwrap(self._function))
         result = call() if is_async else await asyncio.to_thread(call)
         return await result if inspect.isawaitable(result) else result
+
+
+def check_names(added: Sequence[Tool[Any]], every: Sequence[Tool[Any]]) -> None:
+    """Rules ignore letter case, so those meant for `Delete` would cover a function `delete`."""
+    names = [tool.name.lower() for tool in every] + ["memory", "toolsearch", "toolcall"]
+    for tool in added:
+        name = tool.name.lower()
+        if names.count(name) > 1 or parse_rule(name).tool != name:  # the latter is an alias
+            raise UsageError(f"The name {tool.name} is taken by another tool. Rename the function.")
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

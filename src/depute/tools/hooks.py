@@ -51,9 +51,11 @@ class Hooks:
         workspace: Path,
         env: Mapping[str, str],
         hidden_variables: Collection[str],
+        worktree: Path | None = None,  # where an isolated run's files really are
     ) -> None:
         self._hooks = tuple(dict.fromkeys(hooks))
         self._workspace = str(workspace)
+        self._cwd = str(worktree or workspace)
         self._env = env
         self._hidden = hidden_variables
         self._kept_going: set[str] = set()  # runs whose last attempt to stop was refused
@@ -100,8 +102,10 @@ class Hooks:
         values = msgspec.json.decode(arguments or "{}")
         # Existing hooks count on the absolute paths that Claude Code's file tools take.
         if tool in ("Read", "Edit", "Write") and isinstance(values.get("file_path"), str):
-            path = os.path.join(self._workspace, values["file_path"])
-            values["file_path"] = os.path.normpath(path)
+            path = Path(os.path.normpath(os.path.join(self._workspace, values["file_path"])))
+            if path.is_relative_to(self._workspace):
+                path = self._cwd / path.relative_to(self._workspace)
+            values["file_path"] = str(path)
         return {"tool_name": tool, "tool_input": values}
 
     async def _ask(
@@ -109,7 +113,7 @@ class Hooks:
     ) -> list[_Answer | str]:
         """Each hook's answer, or the sentence that says why it has none."""
         common = {"session_id": run_id, "agent_id": run_id, "agent_type": agent}
-        event = {"hook_event_name": hooks[0].event, "cwd": self._workspace}
+        event = {"hook_event_name": hooks[0].event, "cwd": self._cwd}
         request = msgspec.json.encode(common | event | facts) + b"\n"
 
         async def ask(hook: Hook) -> _Answer | str:
@@ -126,13 +130,13 @@ class Hooks:
         from depute.workspace import process
 
         env = process.without(self._env, self._hidden)
-        env["CLAUDE_PROJECT_DIR"] = env["DEPUTE_PROJECT_DIR"] = self._workspace
+        env["CLAUDE_PROJECT_DIR"] = env["DEPUTE_PROJECT_DIR"] = self._cwd
         shell = shutil.which("bash", path=env.get("PATH", os.defpath)) or "/bin/sh"
         try:
             _matcher(hook.matcher if hook.event != "Stop" else "")
             done = await process.run(
                 [shell, "-c", hook.command],
-                cwd=self._workspace,
+                cwd=self._cwd,
                 env=env,
                 input=request,
                 timeout=hook.timeout,

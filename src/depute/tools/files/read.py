@@ -170,12 +170,16 @@ def _binary(place: Place) -> ToolError:
     return ToolError(f"{place.name} is a binary file of {os.path.getsize(place.real):,} bytes.")
 
 
-def _image(place: Place, caller: Caller) -> Outcome | None:
+def image_type(start: bytes) -> str | None:
     """Known by its content, since a provider refuses a request with a mislabelled image."""
+    kind = next((kind for magic, kind in _IMAGES.items() if start.startswith(magic)), None)
+    return None if kind == "image/webp" and start[8:12] != b"WEBP" else kind
+
+
+def _image(place: Place, caller: Caller) -> Outcome | None:
     with open(place.real, "rb") as file:
         start = file.read(12)
-    kind = next((kind for magic, kind in _IMAGES.items() if start.startswith(magic)), None)
-    if not kind or (kind == "image/webp" and start[8:] != b"WEBP"):
+    if not (kind := image_type(start)):
         return None
     if not caller.sees_images:
         raise ToolError(f"{place.name} is an image, and this model does not take images.")

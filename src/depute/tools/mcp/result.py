@@ -8,10 +8,10 @@ from mcp import types
 from depute.core.messages import Image
 from depute.core.text import clip
 from depute.core.tool import Outcome
+from depute.tools.files.read import MAX_IMAGE, image_type
 
 MAX_RESULT = 30_000  # characters
 MAX_IMAGES = 4
-MAX_IMAGE_BYTES = 3_750_000  # 5 MB once encoded, the most that every provider takes
 
 
 def outcome_of(result: types.CallToolResult, sees_images: bool) -> Outcome:
@@ -52,17 +52,9 @@ def _text_of(block: types.ContentBlock) -> str:
 
 
 def _image(encoded: str) -> Image | None:
-    """Providers fail a whole request over an image that is not what its label says."""
     try:
         data = base64.b64decode(encoded)
     except ValueError:
         return None
     media_type = image_type(data)
-    return Image(media_type, data) if media_type and len(data) <= MAX_IMAGE_BYTES else None
-
-
-def image_type(data: bytes) -> str | None:
-    marks = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
-    kind = next((kind for mark, kind in marks.items() if data.startswith(mark)), None)
-    kind = kind or ("webp" if data[8:12] == b"WEBP" else None)
-    return kind and f"image/{kind}"
+    return Image(media_type, data) if media_type and len(data) <= MAX_IMAGE else None
