@@ -93,6 +93,7 @@ cat < /dev/tcp/a.test/80
 python -c 1
 ls 'a
 """.strip().splitlines()
+ACTIVE.append("sort -o<<E a\nE")
 
 HIDING_PLACES = [
     *r"""
@@ -311,8 +312,8 @@ def test_without_a_sandbox_only_commands_that_cannot_stray_run_unasked(gate, pro
     assert [command for command in asked if it.run(command).action != "ask"] == []
     assert gate(allow=["Bash(cat:*)"], sandbox=False).run("cat .env").action == "ask"
     strict = gate(deny=["Read(secrets/**)"], sandbox=False)
-    commands = ("git log --oneline", "git diff --stat", "git diff", "git log -p")
-    assert [strict.run(one).action for one in commands] == ["allow", "allow", "ask", "ask"]
+    commands = ("git log --oneline", "git diff --stat", "git diff", "git log -p", "find .", "ls -R")
+    assert [strict.run(one).action for one in commands] == ["allow"] * 2 + ["ask"] * 4
 
 
 @pytest.mark.parametrize(

@@ -175,9 +175,9 @@ class _Call:
             return False
         if self.confined:
             return True
-        patches = not self.standing.view.restricts_reading
+        unrestricted = not self.standing.view.restricts_reading
         alone = mentions_of(Script([part]), self.standing.roots)
-        return opens_only_what_it_names(part, patches) and all(map(self.stays, alone.named))
+        return opens_only_what_it_names(part, unrestricted) and all(map(self.stays, alone.named))
 
     def stays(self, name: str) -> bool:
         """Whether a path is in the workspace, links included, and no secret."""

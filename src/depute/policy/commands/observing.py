@@ -100,10 +100,11 @@ def observes(part: Part) -> bool:
     return True
 
 
-def opens_only_what_it_names(part: Part, patches: bool) -> bool:
-    """Whether an observing command shows no file's content, but for git's own if `patches`.
+def opens_only_what_it_names(part: Part, unrestricted: bool) -> bool:
+    """Whether an observing command shows no file's content, but for what git tracks.
 
     Without a sandbox, `cat notes` may follow a link out and `rg key` may cross a secret file.
+    Patches and deep listings count only if reading is `unrestricted` by any rule.
     """
     program, arguments = part.words[0], part.words[1:]
     if program in TEXT_ONLY:
@@ -112,12 +113,14 @@ def opens_only_what_it_names(part: Part, patches: bool) -> bool:
         return False  # another folder may be a repository whose settings run programs
     if program == "git":
         return "-C" not in arguments[: -len(git_call(arguments)[1]) - 1] and _git_stays(
-            *git_call(arguments), patches
+            *git_call(arguments), unrestricted
         )
     if program in ("ls", "stat", "realpath", "readlink"):
-        return not _has_option(arguments, "LH", "--dereference")
+        return not _has_option(arguments, "LH", "--dereference") and (
+            unrestricted or not _has_option(arguments, "R", "--recursive")
+        )
     if program == "find":
-        return not {"-L", "-H", "-follow", "-files0-from"}.intersection(arguments)
+        return unrestricted and not {"-L", "-H", "-follow", "-files0-from"}.intersection(arguments)
     return program in _PIPED and _fits(_PIPED[program], arguments)
 
 
@@ -139,14 +142,14 @@ def _git_observes(name: str, arguments: Words) -> bool:
     return name in _GIT_READS or (name in _GIT_LISTINGS and _fits(_GIT_LISTINGS[name], arguments))
 
 
-def _git_stays(name: str, arguments: Words, patches: bool) -> bool:
+def _git_stays(name: str, arguments: Words, unrestricted: bool) -> bool:
     letters = {"blame": "S", "grep": "f", "ls-files": "X"}.get(name, "")
     if name == "config" or _has_option(arguments, letters, _GIT_OTHER_FILES):
         return False
     operands = operands_of(arguments)
     if name == "diff" and len(operands) == 2 and not _fits(r"(?:HEAD|\S*\w\.\.+\w).*", operands):
         return False  # outside a repository, it would compare two folders
-    if patches:
+    if unrestricted:
         return True
     if _has_option(arguments, "puUcLWv", "--patch --patch-with-stat --patch-with-raw --cc --dd"):
         return False

@@ -93,9 +93,17 @@ class Source:
 
     def _is_spaced_plainly(self, node: Node) -> bool:
         """Whether all that the grammar skipped between the children is blank to bash too."""
-        if node.type == "program" and not _is_blank(self.between(0, node.start_byte), " \t\n"):
+        children = node.children
+        if not children:
+            return True
+        start = 0 if node.type == "program" else node.start_byte
+        edges = [(start, children[0].start_byte), (children[-1].end_byte, node.end_byte)]
+        if not all(_is_blank(self.between(*edge), " \t\n") for edge in edges):
             return False
-        for left, right in pairwise(node.children):
+        # An operator can swallow the option before it, as in `sort -o<<EOF`.
+        if any(one.type[0] in "<>" and self.text(one).strip() != one.type for one in children):
+            return False
+        for left, right in pairwise(children):
             gap = self.between(left.end_byte, right.start_byte)
             if gap == LOST_DASH and right.type == "heredoc_redirect":
                 continue
