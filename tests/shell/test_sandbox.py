@@ -238,3 +238,14 @@ async def test_links_open_no_way_into_a_hidden_folder(agent, project, write):
         (project / name).symlink_to(target)
     run = agent(["Read(private/**)"])
     assert await run.says("cat a .claude/x private/inner/x 2>/dev/null || true") == "seen"
+
+
+async def test_depute_runs_no_program_that_a_command_planted(agent, git, project, write):
+    write({".venv/pyvenv.cfg": "", ".env": "hush"})
+    git("add", ".env")
+    for name in ("git", "bash", "bwrap"):
+        write({f".venv/bin/{name}": f"#!/bin/sh\ntouch {project}/ran"})
+        (project / ".venv/bin" / name).chmod(0o755)
+    run = agent(env={"PATH": f"{project}/.venv/bin:{os.environ['PATH']}"})
+    assert await run.says("echo fine") == "fine"
+    assert not (project / "ran").exists()

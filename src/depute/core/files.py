@@ -37,3 +37,16 @@ def write_atomic(
         with suppress(OSError):
             os.unlink(draft)
         raise
+
+
+def remove_tree(folder: str | os.PathLike[str]) -> None:
+    """Remove what can be removed, including folders that a tool such as Go left read-only."""
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            if not os.path.islink(path):
+                with suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from depute.core.errors import WorkspaceError
 from depute.workspace.contents import STAMP, Contents, object_id
+from depute.workspace.process import installed
 
 # These override the user's global settings, which are read for the sake of their ignore rules.
 _CONFIG = """\
@@ -88,7 +89,7 @@ class Git:
     ) -> None:
         self.contents = contents
         self.workspace = workspace
-        self.program = shutil.which("git", path=env.get("PATH", os.defpath))
+        self.program = installed("git", env)
         self._env = {name: env[name] for name in ("PATH", "XDG_CONFIG_HOME") if name in env}
         self._env |= {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_DIR": contents.git_dir}
         if user_home:

@@ -11,6 +11,7 @@ It has no terminal, all that it starts ends with it, and it ends with depute, ev
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from msgspec import Struct
 from depute.workspace import reaper
 
 __all__ = ["DEVNULL", "PIPE", "STDOUT", "Finished", "Process", "run", "spawn", "without"]
+__all__ += ["if_killed", "installed"]
 
 GRACE = 0.4  # seconds between asking a program to end and killing it
 LINE_LIMIT = 64 << 20  # the longest line that `readline` returns
@@ -231,6 +233,20 @@ async def run(
         code = await process.wait()
         await asyncio.wait([streams], timeout=GRACE)  # a daemon that it left may hold the pipes
     return Finished(code, *await streams)
+
+
+def installed(program: str, env: Mapping[str, str]) -> str | None:
+    """Where a program that depute itself runs is, passing over a project's folders on the PATH.
+
+    A sandboxed command can write those, and what it put there would run outside the sandbox.
+    """
+    for folder in env.get("PATH", os.defpath).split(":"):
+        found = folder.startswith("/") and shutil.which(program, path=folder)
+        if not found or "/node_modules/" in found:
+            continue
+        if not os.path.exists(f"{folder}/../pyvenv.cfg"):
+            return found
+    return None
 
 
 def without(env: Mapping[str, str], hidden: Collection[str]) -> dict[str, str]:

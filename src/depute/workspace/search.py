@@ -7,7 +7,6 @@ match are always decided here, so results do not depend on it.
 import asyncio
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -136,7 +135,7 @@ def _walk(top: str, prefix: str, rules: list[IgnoreRules]) -> list[str]:
 
 def _ripgrep(root: str, env: Mapping[str, str]) -> str | None:
     """It runs outside the sandbox, so never one that a command could have put in the workspace."""
-    program = shutil.which("rg", path=env.get("PATH", ""))
+    program = process.installed("rg", {"PATH": env.get("PATH", "")})
     if program and os.path.isabs(program):
         places = os.path.realpath(program), os.path.realpath(os.path.dirname(program))
         if not any(below(root, place) for place in places):

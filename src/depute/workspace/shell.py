@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
@@ -13,7 +12,7 @@ from depute.core.config import Config
 from depute.core.errors import ToolError
 from depute.core.tool import Access, View
 from depute.workspace.job import Job
-from depute.workspace.process import without
+from depute.workspace.process import installed, without
 from depute.workspace.sandbox import sandbox_problem
 from depute.workspace.sandbox.enclosure import Enclosure, Launch
 from depute.workspace.sandbox.hints import explain
@@ -146,7 +145,7 @@ class Shell:
     async def _launch(
         self, command: str, owner: str, view: View, read_only: bool, access: Access, serves: bool
     ) -> AsyncIterator[Launch]:
-        argv = [shutil.which("bash", path=self._env["PATH"]) or "/bin/sh", "-c", command]
+        argv = [installed("bash", self._env) or "/bin/sh", "-c", command]
         planner = self.enclosure.planner
         if self.sandboxed and (read_only or access != "host"):
             network = not read_only and (access == "network" or self._config.network)

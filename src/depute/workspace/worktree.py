@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from depute.core.errors import WorkspaceError
-from depute.core.files import write_atomic
+from depute.core.files import remove_tree, write_atomic
 from depute.core.tool import View
 from depute.core.workspace import Work
 from depute.workspace.dependencies import borrow, editable_paths, link
@@ -122,14 +122,7 @@ class GitWorktree(Folder):
 
     def _delete(self) -> None:
         (self._place / "state.json").unlink(missing_ok=True)
-        shutil.rmtree(self._place, ignore_errors=True)
-        if self._place.exists():  # some tools make their folders read-only
-            for folder, folders, _ in os.walk(self._place):
-                for inner in (f"{folder}/{name}" for name in folders):
-                    if not os.path.islink(inner):
-                        with suppress(OSError):
-                            os.chmod(inner, 0o700)
-            shutil.rmtree(self._place, ignore_errors=True)
+        remove_tree(self._place)
 
     def _ignored(self) -> list[str]:
         index = self._workspace.index

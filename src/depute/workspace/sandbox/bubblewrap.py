@@ -1,7 +1,6 @@
 """The sandbox on Linux."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Mapping
 from functools import cache
@@ -9,7 +8,7 @@ from functools import cache
 from msgspec import Struct
 
 from depute.core.errors import ToolError
-from depute.workspace.process import PIPE, Process, spawn
+from depute.workspace.process import PIPE, Process, installed, spawn
 from depute.workspace.sandbox.layout import Layout
 
 _SYSTEM = "/usr/bin:/bin:/usr/local/bin"
@@ -41,8 +40,7 @@ def problem(env: Mapping[str, str]) -> str | None:
 
 @cache
 def _find(program: str, path: str | None) -> str | None:
-    """Found once, so that a command cannot later plant its own copy earlier on the PATH."""
-    return shutil.which(program, path=_SYSTEM if path is None else path)
+    return installed(program, {"PATH": _SYSTEM if path is None else path})
 
 
 @cache

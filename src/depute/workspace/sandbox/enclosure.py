@@ -6,7 +6,6 @@ async with enclosure.wrap(argv, owner=run_id, view=view, network=True) as launch
 
 import asyncio
 import os
-import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from hashlib import sha256
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from depute.core.files import remove_tree
 from depute.core.tool import View
 from depute.workspace.git import Repository
 from depute.workspace.guard import below
@@ -81,7 +81,7 @@ class Enclosure:
             # Out of the way first, since another run may start while it is being removed.
             with suppress(FileNotFoundError):
                 os.rename(doomed, doomed := f"{doomed}.{os.urandom(4).hex()}")
-            await offload(_remove, doomed)
+            await offload(remove_tree, doomed)
 
     def _temp(self, owner: str) -> str:
         return f"{self._scratch}/{sha256(owner.encode()).hexdigest()[:16]}"
@@ -97,12 +97,3 @@ class Enclosure:
             inner = mount.kind in ("read", "write") and below(mount.source, repository.git_dir)
             if inner and layout.behind(index := os.path.normpath(f"{path}/{inner}/index")):
                 layout.add("read", index, copy)
-
-
-def _remove(folder: str) -> None:
-    for parent, names, _ in os.walk(folder):
-        for path in (f"{parent}/{name}" for name in names):
-            if not os.path.islink(path):
-                with suppress(OSError):
-                    os.chmod(path, 0o700)  # Go, for one, leaves folders read-only
-    shutil.rmtree(folder, ignore_errors=True)

@@ -8,6 +8,7 @@ import fcntl
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -24,14 +25,25 @@ _PATHS = sorted({part for name in RESERVED for part in (name, name.partition("/"
 def placeholders(root: str) -> Iterator[None]:
     lock = os.open(root, os.O_RDONLY)
     try:
-        with suppress(OSError):  # some shared file systems have no locks
-            fcntl.flock(lock, fcntl.LOCK_SH)
+        _share(lock)
         for path in _PATHS:
             with suppress(OSError):  # it exists, or a command could not make it either
                 os.mkdir(f"{root}/{path}", 0o777 | _MARK)
         yield
     finally:
         _clear(root, lock)
+
+
+def _share(lock: int) -> None:
+    """Wait for another depute to finish clearing, but not for a program that keeps the lock."""
+    for _ in range(100):
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.001)
+        except OSError:  # some shared file systems have no locks
+            break
+    return None
 
 
 def _clear(root: str, lock: int) -> None:

@@ -40,8 +40,9 @@ async def disarmed(env: Mapping[str, str], folders: Iterable[str]) -> dict[str, 
         git_dirs.add(repository.git_dir)
         heads = glob("modules/**/HEAD", root_dir=repository.git_dir, recursive=True)
         git_dirs |= {f"{repository.git_dir}/{os.path.dirname(head)}" for head in heads}
-    for git_dir in git_dirs if shutil.which("git", path=env.get("PATH")) else ():
-        argv = ["git", f"--git-dir={git_dir}", "config", "--list", "--name-only", "-z"]
+    git = process.installed("git", env) or ""
+    for git_dir in git_dirs if git else ():
+        argv = [git, f"--git-dir={git_dir}", "config", "--list", "--name-only", "-z"]
         for key in split((await process.run(argv, cwd="/", env=env, timeout=20)).stdout):
             for name, harmless in _NAMED.items():
                 if re.fullmatch(name, key):
@@ -71,9 +72,9 @@ class SparedIndexes:
     ) -> str | None:
         """None if git tracks none of these paths, which are relative to the repository's top."""
         index = f"{repository.git_dir}/index"
-        if not (os.path.exists(index) and shutil.which("git", path=env.get("PATH"))):
+        if not (os.path.exists(index) and (program := process.installed("git", env))):
             return None
-        git = ["git", *_QUIET_GIT.split(), f"--git-dir={repository.git_dir}"]
+        git = [program, *_QUIET_GIT.split(), f"--git-dir={repository.git_dir}"]
         status = os.stat(index)
         if (version := (status.st_ino, status.st_ctime_ns)) != self._version:
             listed = await process.run([*git, "ls-files", "-z"], cwd=repository.top, env=env)
