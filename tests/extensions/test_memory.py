@@ -59,6 +59,16 @@ async def test_full_notes_refuse_more_and_can_still_shrink(memory, run):
     assert path.read_text() == "kept\n" + "x" * MAX_NOTES * 2
 
 
+async def test_notes_in_another_encoding_are_named_and_left_alone(memory, run):
+    path = memory().path
+    path.parent.mkdir(parents=True)
+    path.write_text("café", encoding="utf-16")
+    assert "scout.md is not UTF-8" in memory().notes()
+    with pytest.raises(ToolError, match="not UTF-8"):
+        await run.call(memory(), note="more")
+    assert path.read_text(encoding="utf-16") == "café"
+
+
 @pytest.mark.parametrize("link", [".depute", ".depute/memory", ".depute/memory/scout.md"])
 async def test_a_planted_link_is_neither_read_nor_written(memory, run, project, tmp_path, link):
     private = tmp_path / "elsewhere/.depute/memory/scout.md"

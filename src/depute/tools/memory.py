@@ -56,12 +56,14 @@ class Memory(Tool[MemoryArguments]):
         return base.joinpath(*folders, file)
 
     def notes(self) -> str:
-        """The notes for the system prompt; none if they cannot be read safely."""
+        """The notes for the system prompt, or why they cannot be read."""
         try:
             with self._folder(create=False) as folder:
                 return clip(self._read(folder).strip(), MAX_NOTES)
-        except (OSError, ToolError):
+        except OSError:  # there are none yet, or a link stands in their place
             return ""
+        except ToolError as error:
+            return f"[Your notes cannot be read. Tell the user: {error}]"
 
     def prepare(self, arguments: MemoryArguments, caller: Caller) -> Action:
         async def run(permit: Permit) -> Outcome:
@@ -121,8 +123,11 @@ class Memory(Tool[MemoryArguments]):
         if not stat.S_ISREG(facts.st_mode) or facts.st_size > _MAX_FILE:
             os.close(descriptor)
             raise ToolError(f"{self.path} is not a plain file of at most 1 MB.")
-        with open(descriptor, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
+        with open(descriptor, encoding="utf-8-sig") as file:
+            try:
+                return file.read()
+            except UnicodeDecodeError:
+                raise ToolError(f"{self.path} is not UTF-8 text. Save it as UTF-8.") from None
 
     def _write(self, folder: int, text: str) -> None:
         name = self._location[2]
