@@ -24,6 +24,7 @@ from depute.engine.run import Run
 from depute.models.registry import Models
 from depute.policy.grants import root_grant, why_not, why_not_named
 from depute.policy.judge import Policy
+from depute.sdk.agent_servers import with_variables
 from depute.sdk.settings import Settings
 from depute.tools.bash import shell_tools
 from depute.tools.delegation import Agent, AgentControl, AgentMap
@@ -105,7 +106,8 @@ class Outfitter:
 
     @cached_property
     def hub(self) -> McpHub | None:
-        if not (servers := self.catalogue.servers | self.settings.config.mcp):
+        inline = with_variables(self.catalogue.servers, self.settings.env, self._notify)
+        if not (servers := inline | self.settings.config.mcp):
             return None
         from depute.tools.mcp import McpHub
 
