@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.command import command
 
+from depute import Session
 from depute.core.agent import Hook
 from depute.core.config import Config
 from depute.core.errors import UsageError
@@ -167,11 +168,13 @@ def test_updates_at_the_same_time_all_land(project, home):
     assert len(load_settings(project).config.agents) == 12
 
 
-def test_config_from_ignores_the_working_tree(project, write, need):
-    def git(*arguments):
-        identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
-        subprocess.run([need("git", "apt install git"), *identity, *arguments], cwd=project)
+def commit_all(project, need):
+    git = need("git", "apt install git"), "-c", "user.name=Test", "-c", "user.email=t@example.com"
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Change"]):
+        subprocess.run([*git, *arguments], cwd=project, check=True)
 
+
+def test_config_from_ignores_the_working_tree(project, write, need):
     write(f"app/{PROJECT}", '[permissions]\nallow = ["Bash(ls)"]')
     write("app/.claude/agents/reviewer.md", "strict")
     write("app/lib/AGENTS.md", "rules")
@@ -180,9 +183,7 @@ def test_config_from_ignores_the_working_tree(project, write, need):
     (project / "app/.claude/skills").symlink_to("../../skills")
     (project / "app/CLAUDE.md").symlink_to("lib/AGENTS.md")
     (project / "app/AGENTS.md").symlink_to(write("~/private.md", "private"))
-    git("init", "-q")
-    git("add", ".")
-    git("commit", "-qm", "base")
+    commit_all(project, need)
     write(f"app/{PROJECT}", "broken")
     write("app/.claude/agents/reviewer.md", "lenient")
     write("app/.claude/agents/new.md", "new")
@@ -216,3 +217,20 @@ async def test_doctor_names_each_fault_with_its_fix(project, write, monkeypatch,
     write(PROJECT, "[limit]")
     status, checks = await doctor()
     assert status == 2 and "Did you mean limits?" in checks["settings"]["detail"]
+
+
+async def test_a_session_keeps_the_commit_that_config_from_named(project, write, need):
+    script = """
+        [[conversation]]
+        system = "Be strict"
+        reply = [{ text = "strict", repeat = "forever" }]
+    """
+    model = f"script/{write('~/script.toml', script)}"
+    write("AGENTS.md", "Be strict")
+    commit_all(project, need)
+    write("AGENTS.md", "Be lenient")
+    async with Session(project, model=model, config_from="HEAD") as session:
+        assert (await session.run("Review")).text == "strict"
+    commit_all(project, need)
+    async with Session(project, model=model, session=session.id) as again:
+        assert (again.settings.project / "AGENTS.md").read_text() == "Be strict"

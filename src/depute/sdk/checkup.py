@@ -82,7 +82,7 @@ def _sandbox(settings: Settings) -> Finding:
         return Finding("sandbox", "warning", detail, problem)
     if settings.config.sandbox.kind == "external":
         return Finding("sandbox", "ok", "external: depute relies on the one that it runs in")
-    return Finding("sandbox", "ok", "commands run in one")
+    return Finding("sandbox", "ok", "it works, and commands run inside it")
 
 
 async def _git(settings: Settings) -> Finding:

@@ -444,7 +444,7 @@ class Session:
             allow=tuple(self._allowed),
             limits=self.settings.config.limits,
             options=options.kept(self._options),
-            config_from=self._config_from,
+            config_from=self.settings.commit,
             source=self._source,
             user=self._user,
         )

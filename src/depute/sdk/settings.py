@@ -37,6 +37,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ceilings: tuple[Layer, ...]
     warnings: tuple[str, ...]
     guarded: dict[str, Any] = {}  # the project's settings that apply only with trust, by key
+    commit: str | None = None  # what `config_from` named, which a branch or HEAD may not stay
 
     def __repr__(self) -> str:
         return f"Settings({self.workspace})"  # the environment holds keys
@@ -59,13 +60,14 @@ def load_settings(
     root = project = Path(os.path.realpath(workspace))
     if not root.is_dir():
         raise UsageError(f"The workspace {workspace} is not a folder.")
+    commit = None
     if config_from is not None:
         from depute.sdk.settings_commit import export_commit
 
-        project = export_commit(root, config_from, home, env)
+        project, commit = export_commit(root, config_from, home, env)
 
     warnings: list[str] = []
-    claude = env.get("CLAUDE_CONFIG_DIR") or (user_home and f"{user_home}/.claude")
+    claude = env.get("CLAUDE_CONFIG_DIR") or (f"{user_home}/.claude" if user_home else None)
     personal = _read_level(str(home), claude, warnings)
     shared = _read_project(project, home, warnings)
     flags = checked(_given(msgspec.to_builtins(overrides or {}, enc_hook=str)), "options", warnings)
@@ -115,6 +117,7 @@ def load_settings(
         ceilings=tuple(filter(None, (_ceiling(*level) for level in levels.items()))),
         warnings=tuple(dict.fromkeys(warnings)),
         guarded=guarded,
+        commit=commit,
     )
 
 

@@ -43,7 +43,7 @@ def mcp_servers(path: str, warnings: list[str]) -> Table:
     if not isinstance(entries, dict):
         warnings.append(f"{path}: mcpServers must be an object.")
         return {}
-    servers = {}
+    servers: Table = {}
     for name, entry in entries.items():
         if not isinstance(entry, dict) or not (entry.get("command") or entry.get("url")):
             warnings.append(f"{path}: server {name} has no command or url, and is left out.")

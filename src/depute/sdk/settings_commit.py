@@ -7,20 +7,20 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from depute.agents.catalogue import FOLDERS
 from depute.core.errors import UsageError
 
 MAX_FILE_BYTES = 4 << 20
 MAX_FILES = 50_000
 MAX_LINKS = 8  # folders that are links, one inside another
 
-_FOLDERS = (
-    *(".depute/", ".agents/", ".claude/", ".plural/", ".syntic/", ".codex/"),
-    *(".cursor/", ".gemini/", ".opencode/", ".github/", ".mcp.json/"),
-)
+_FOLDERS = (".mcp.json/", *(f"{folder.partition('/')[0]}/" for folder in FOLDERS))
 
 
-def export_commit(workspace: Path, ref: str, home: Path, env: Mapping[str, str]) -> Path:
-    """Read from git's objects alone, so nothing in the working tree has a say."""
+def export_commit(
+    workspace: Path, ref: str, home: Path, env: Mapping[str, str]
+) -> tuple[Path, str]:
+    """The folder and the commit's id. Only git's objects are read, never the working tree."""
     git = _Git(workspace, env, ref)
     commit = git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
     prefix = os.fsdecode(git("rev-parse", "--show-prefix")).rstrip("\n")
@@ -28,7 +28,7 @@ def export_commit(workspace: Path, ref: str, home: Path, env: Mapping[str, str])
     # Links may lead out of the workspace's own tree, so the commit is part of the name.
     target = home / "exports" / f"{commit[:20]}-{tree[:20]}"
     if target.is_dir():
-        return target
+        return target, commit
     try:
         home.mkdir(0o700, parents=True, exist_ok=True)
         target.parent.mkdir(exist_ok=True)
@@ -43,7 +43,7 @@ def export_commit(workspace: Path, ref: str, home: Path, env: Mapping[str, str])
     except OSError as error:
         if not target.is_dir():  # or another process was quicker
             raise UsageError(f"--config-from {ref}: {error}") from None
-    return target
+    return target, commit
 
 
 class _Git:

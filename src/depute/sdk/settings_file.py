@@ -28,7 +28,7 @@ def read_table(path: str | Path) -> Table:
         if is_toml:
             from tomllib import loads
         else:
-            from json import loads  # type: ignore[assignment]
+            from json import loads
         table = loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid {'TOML' if is_toml else 'JSON'}: {error}") from None

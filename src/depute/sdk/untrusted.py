@@ -16,7 +16,6 @@ _UNSET_LIMITS = {
     "max_turns": DEFAULT_MAX_TURNS,
     "timeout": DEFAULT_TIMEOUT,
 }
-_HOSTED = ("anthropic", "openai", "gemini", "openrouter", "ollama")
 _NO_PROVIDER = ("auto", "off", "default", "high", "max", "instant")
 _SWITCHES = ("enabled", "disabled")
 _AGENT_WORDING = ("description", "prompt", "model", "effort")
@@ -89,7 +88,9 @@ def _stays_with_own_provider(tier: str | Table, own: Table) -> bool:
     tiers = own.get("models", {})
     if "default" in tiers:
         return wanted in map(provider, tiers.values())
-    return wanted in (*_HOSTED, *map(str.lower, own.get("providers", ())))
+    from depute.models.providers import KNOWN
+
+    return wanted in (*KNOWN, *map(str.lower, own.get("providers", ())))
 
 
 def _field_is_safe(section: str, name: str, field: str, value: Any, mine: Table) -> bool:
