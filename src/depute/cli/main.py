@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import sys
 from importlib import import_module
 
@@ -42,6 +43,8 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
 def main() -> None:
     # Imports make many objects that never die, and a fan-out many that die without cycles.
     gc.set_threshold(50_000, 20, 20)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow locale must not end in a traceback
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser(sys.argv[1:2]).parse_args()
     import asyncio
 
