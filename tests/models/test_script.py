@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -81,3 +82,10 @@ async def test_errors(scripted, ask):
 async def test_a_wrong_script_names_the_file_and_the_cause(content, cause, scripted):
     with pytest.raises(UsageError, match=rf"s\.toml.*{cause}"):
         scripted(content)
+
+
+@pytest.mark.parametrize("name", ["absent.toml", "pipe"])
+async def test_a_script_must_be_a_file(name, registry, project):
+    os.mkfifo(project / "pipe")
+    with pytest.raises(UsageError, match=f"No script file is at .*{name}"):
+        registry().get(f"script/{name}")

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 
+RUSH = 4  # how far a new peak of requests may grow in one pass of the event loop
 QUIET_SECONDS = 60.0  # this long without a refusal lifts the limit
 WARM_SECONDS = 240.0  # providers keep a prefix for five minutes after its last use
 LEAD_SECONDS = 3.0  # the longest that siblings wait for the one that went ahead
@@ -21,6 +22,8 @@ class RateGate:
         self.active = 0
         self.served = 0
         self._queue: deque[asyncio.Future[None]] = deque()
+        self._peak = RUSH
+        self._growing = False
         self._refused_at = 0.0
         self._step = 0  # the last rise of the limit, while it is on trial
         self._patience = 1  # rounds of replies between one rise and the next
@@ -30,11 +33,12 @@ class RateGate:
         if self.limit < self._ceiling and time.monotonic() - self._refused_at > QUIET_SECONDS:
             self.limit, self._step, self._patience = self._ceiling, 0, 1
             self._admit()
-        if self.active < self.limit:
+        if self.active < min(self.limit, self._peak):
             self.active += 1
             return
         turn = asyncio.get_running_loop().create_future()
         self._queue.append(turn)
+        self._admit()
         try:
             await turn
         except asyncio.CancelledError:
@@ -71,9 +75,20 @@ class RateGate:
 
     def _admit(self) -> None:
         while self._queue and self.active < self.limit:
+            if self.active >= self._peak:
+                if not self._growing:
+                    self._growing = True
+                    asyncio.get_running_loop().call_soon(self._grow)
+                return
             if not (turn := self._queue.popleft()).done():
                 self.active += 1
                 turn.set_result(None)
+
+    def _grow(self) -> None:
+        """A crowd leaves over several passes, so that an early refusal can spare the rest."""
+        self._growing = False
+        self._peak += RUSH
+        self._admit()
 
 
 class Prefix:

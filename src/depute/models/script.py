@@ -74,6 +74,8 @@ class ScriptedModel:
         self.name, self.effort, self.path = name, effort, path
         self.listing = Listing().amended(name, facts)
         self.info = model_info("script", facts, facts.context_window)
+        if not path.is_file():  # a pipe or a device would block for ever
+            raise UsageError(f"No script file is at {path}.")
         try:
             data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             self.conversations = msgspec.convert(data, _Script).conversation
