@@ -1,6 +1,8 @@
 import json
+import sys
 
 import pytest
+from support import mcp_server
 
 
 @pytest.fixture
@@ -60,3 +62,16 @@ def test_text_and_unknown_agents(explain, depute):
     result = depute("explain", "exlporer")
     assert result.returncode == 2
     assert "Did you mean explorer" in result.stderr
+
+
+def test_mcp_tools_of_an_inline_server(explain, agent, home, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOG", str(log := tmp_path / "log"))
+    server = {"command": sys.executable, "args": [mcp_server.__file__, "${LOG}"], "tools": ["hang"]}
+    agent("with", f"mcpServers: {json.dumps({'own': server})}", home / ".depute/agents")
+    agent("without", "mcpServers: []")
+    assert "MCP servers of agent without" in explain("without")[1]["mcp__own"]
+    assert not log.exists()
+    answer, missing = explain("with")
+    assert [tool for tool in answer["tools"] if tool.startswith("mcp__")] == ["mcp__own__hang"]
+    assert any("mcpTools of agent with" in reason for reason in missing.values())
+    assert log.exists()

@@ -49,7 +49,7 @@ _LISTS = {
 }
 _RESTRICTIONS = frozenset(
     {"disallowedtools", "delegateonly", "permission", "permissionmode", "readonly"}
-    | {"sandboxmode", "hooks", "isolation"}
+    | {"sandboxmode", "isolation"}
 )
 # Common fields that mean nothing here, which spares them the search for a near spelling.
 _IDLE = frozenset(

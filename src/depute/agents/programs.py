@@ -4,17 +4,11 @@ from typing import Any
 
 import msgspec
 
-from depute.agents.draft import Draft, NotUnderstood, flag, names, seconds, text
-from depute.agents.front_matter import plain_key
-from depute.core.agent import Hook
+from depute.agents.draft import Draft, NotUnderstood, flag, names, text
+from depute.agents.front_matter import Malformed
 from depute.core.config import McpServer
+from depute.core.hooks import parse_hooks
 
-_EVENTS: dict[str, Any] = {
-    "pretooluse": "PreToolUse",
-    "posttooluse": "PostToolUse",
-    "stop": "Stop",
-    "subagentstop": "Stop",
-}
 _UNTRUSTED = "is not applied until you run `depute trust`"
 
 
@@ -40,28 +34,14 @@ def read_command(draft: Draft, value: Any) -> None:
 
 
 def read_hooks(draft: Draft, value: Any) -> None:
-    """Claude Code's map from events to groups of hooks, or a list of flat hooks."""
     if not draft.trusted:
         draft.warnings.append(f"`hooks` {_UNTRUSTED}")
         return
-    if isinstance(value, dict):
-        value = [group | {"event": event} for event in value for group in _tables(value[event])]
-    hooks = []
-    for group in _tables(value):
-        for hook in (group | entry for entry in _tables(group.get("hooks", [{}]))):
-            spelled = text(hook.get("event"))
-            event = _EVENTS.get(plain_key(spelled))
-            kind = text(hook.get("type", "command"))
-            if event and kind == "command":
-                matcher = text(hook.get("matcher", ""))
-                timeout = seconds(hook.get("timeout", 60))
-                command = text(hook.get("command"))
-                hooks.append(Hook(event, command, "" if matcher == "*" else matcher, timeout))
-            elif event == "PreToolUse":
-                draft.narrow(f"a PreToolUse hook of type `{kind}` is not applied")
-            else:
-                draft.warnings.append(f"a {spelled} hook of type `{kind}` is not applied")
-    draft.values["hooks"] = tuple(hooks)
+    try:
+        draft.values["hooks"], skipped = parse_hooks(value)
+    except ValueError as error:  # it may be a guard, and the agent must not run without that
+        raise Malformed(str(error)) from None
+    draft.warnings += skipped
 
 
 def read_servers(draft: Draft, value: Any) -> None:
@@ -117,10 +97,3 @@ def _define(draft: Draft, name: str, server: dict[str, Any]) -> None:
         draft.warnings.append(f"the inline MCP server `{name}` is not applied: {error}")
     if rest := server.keys() - {*known, "type", "tools", "enabled_tools", "disabled_tools"}:
         draft.warnings.append(f"not applied to MCP server `{name}`: {', '.join(sorted(rest))}")
-
-
-def _tables(value: Any) -> list[dict[str, Any]]:
-    tables = value if isinstance(value, list) else [value]
-    if not all(isinstance(table, dict) for table in tables):
-        raise NotUnderstood("a list of tables")
-    return tables

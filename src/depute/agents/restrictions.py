@@ -139,8 +139,8 @@ def _rules(draft: Draft, spellings: list[str]) -> tuple[str, ...]:
 def _deny(draft: Draft, spelling: str, sparing: set[str] | None = None) -> None:
     rules = (spelling,) if tool_of(spelling) in _ONLY_DENIED else translate(spelling)
     if rules is None:
-        if server := re.fullmatch(r"([\w.-]+?)_*\*", spelling):  # OpenCode's `github_*`
-            draft.deny(f"mcp__{server[1]}*")
+        if server := re.fullmatch(r"([\w.-]+)\*", spelling):  # OpenCode's `github_*`
+            draft.deny(f"mcp__{server[1].rstrip('_')}*")
             return
         if re.fullmatch(r"\w[\w.-]*", spelling):
             draft.deny(spelling, f"mcp__{spelling}__*")

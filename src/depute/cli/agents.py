@@ -9,6 +9,7 @@ import msgspec
 from depute.agents import files
 from depute.agents.definition import Definition, name_key
 from depute.cli import agents_wizard as wizard
+from depute.cli.confirm import add_yes, confirmed
 from depute.cli.options import add_workspace
 from depute.core.errors import UsageError
 from depute.core.text import count, one_line, printable
@@ -60,7 +61,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(_disable, "Stop offering an agent, without deleting it")
     move = add(_move, "Change an agent's place in the order, or where it is saved")
     move.add_argument("where", metavar="WHERE", help="up, down, first, last, N, project or user")
-    add(_delete, "Delete an agent").add_argument("--yes", action="store_true", help="do not ask")
+    add_yes(add(_delete, "Delete an agent"))
     check = add(_check, "Report broken definitions, and secrets in them", None)
     check.add_argument("paths", metavar="FILE", nargs="*", help="check only these")
     check.add_argument("--strict", action="store_true", help="fail on warnings too")
@@ -170,11 +171,10 @@ def _move(manager: AgentManager, args: argparse.Namespace) -> None:
 def _delete(manager: AgentManager, args: argparse.Namespace) -> int:
     stored = manager.get(args.agent)
     name, where = stored.definition.spec.name, stored.definition.path or "settings"
-    if not args.yes and not stored.definition.spec.builtin:
-        if not sys.stdin.isatty():
-            raise UsageError(f"Add --yes to delete {name} ({where}).")
-        if not wizard.confirm(f"Delete {name} ({where})?"):
-            return 1
+    if not stored.definition.spec.builtin and not confirmed(
+        args, printable(f"Delete {name} ({where})?")
+    ):
+        return 1
     manager.delete(args.agent, stored.version)
     if args.json:
         _print_json({"deleted": name, "path": stored.definition.path})

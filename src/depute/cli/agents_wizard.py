@@ -56,10 +56,6 @@ def interview(
     return fields, place or "project"
 
 
-def confirm(question: str) -> bool:
-    return _ask(printable(f"{question} [y/N] "), "n").lower() in ("y", "yes")
-
-
 def edit_in_editor(manager: AgentManager, name: str) -> Stored | None:
     """Edit a copy, so that a mistake or a second editor never spoils the real file."""
     import shlex

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
@@ -83,7 +84,7 @@ class AgentManager:
         env: Mapping[str, str] | None = None,
         home: Path | None = None,
     ) -> None:
-        self._load = lambda: load_settings(workspace, env=env, home=home)
+        self._load = partial(load_settings, workspace, env=env, home=home)
         self.settings = self._load()
         self._tables = AgentTables(self.settings)
 
