@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--prompt", metavar="TEXT", required=True, help="the task, with {item} where each goes")
     either = parser.add_mutually_exclusive_group(required=True).add_argument
     either("--items", metavar="FILE", help="one item a line, or .json, .jsonl or .csv; - for stdin")
-    either("--glob", metavar="PATTERN", help="each file of the workspace that matches")
+    either("--glob", metavar="PATTERN", help="each file that matches; *.py at any depth")
     add("--limit", type=int, metavar="N", help="a pilot: only the first N items")
     add_session(parser)
     add_task(parser)

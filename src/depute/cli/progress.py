@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 class Progress:
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self, quiet: bool, hints: bool = True) -> None:
+        self._quiet, self._hints = quiet, hints
         self._board = Board()
         self._live: LiveView | None = None
         self._ending: list[tuple[str, str]] = []  # the top run's lines, which follow its answer
@@ -53,7 +53,8 @@ class Progress:
         if self._held is not None or not stream.isatty():
             yield
             return
-        self._held = held = []
+        held: list[tuple[str, str]] = []
+        self._held = held
         if self._live:
             self._live.hide()
         try:
@@ -119,7 +120,8 @@ class Progress:
         if changed := report.receipt.files_changed:
             lines.append((f"  changed {some(changed)}", "dim"))
         lines += [(f"  {note}", "yellow") for note in (*doubts(report), *report.receipt.notes)]
-        lines.append((f"  details: depute sessions show {report.id}", "dim"))
-        if event.resumable:
+        if self._hints:
+            lines.append((f"  details: depute sessions show {report.id}", "dim"))
+        if self._hints and event.resumable:
             lines.append((f"  carry on: depute resume {report.id}", "dim"))
         return lines

@@ -161,12 +161,9 @@ class AgentMap(Tool[MapArguments]):
 
 
 async def matching_files(folder: Folder, glob: str, view: View) -> tuple[str, ...]:
-    from depute.workspace.globs import Globs
-    from depute.workspace.search import find_files
+    from depute.workspace.search import glob_files
 
-    top = folder.locate(".")
-    found = await find_files(top.real, top, Globs(glob), view, folder.env)
-    if not (names := tuple(name for name, _ in found)):
+    if not (names := tuple(await glob_files(folder.guard, glob, view, folder.env))):
         raise ToolError(f"No file matches {glob}.")
     return names
 

@@ -1,0 +1,3 @@
+export function discounted(cents, percent) {
+  return Math.round(cents - (cents * percent) / 10);
+}

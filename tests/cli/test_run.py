@@ -1,0 +1,117 @@
+import signal
+
+import pytest
+from aiohttp import web
+from support.scripted import agent, call, finish, hang, start_depute
+
+
+async def test_the_answer_is_on_stdout_and_progress_on_stderr(model, cli):
+    model.on("Top", agent("Look", description="Find \x1b[31mcallers"), "The \x1b]0;x\x07answer")
+    model.on("Look", "See nowhere.py:3")
+    done = await cli("run", "-", stdin="\ufeffTop\r\n".encode())
+    assert (done.status, done.out) == (0, "The answer\n")
+    assert "✓ explorer: Find callers" in done.err
+    assert "nowhere.py:3 (missing)" in done.err
+    assert "\x1b" not in done.err
+
+
+async def test_the_json_report_has_the_designed_shape(model, cli, project):
+    (project / "a.py").write_text("x\n")
+    model.on("Look", call("Read", file_path="a.py") + call("Write", file_path="b"), "At a.py:1")
+    done = await cli("run", "--agent", "Explore", "--json", "Look")
+    report = done.json
+    assert report["id"] in (await cli("sessions", "list")).out
+    assert (report["agent"], report["model"]) == ("explorer", "openai/scripted")
+    assert (report["output"], report["error"], report["children"]) == (None, None, [])
+    assert set(report["usage"]) == {"input_tokens", "cached_tokens", "output_tokens", "usd"}
+    assert report["receipt"]["citations"] == [{"path": "a.py", "line": 1, "status": "seen"}]
+    assert report["receipt"]["denied"][0]["tool"] == "Write"
+    assert done.status == 0
+    assert (await cli("run", "--agent", "explorer", "--fail-on", "citation", "Look")).status == 0
+    assert (await cli("run", "--agent", "explorer", "--fail-on", "denied", "Look")).status == 1
+
+
+async def test_events_are_json_lines(model, cli):
+    model.on("Top", agent("Look"), "Done")
+    model.on("Look", call("Glob", pattern="*"), "Seen")
+    events = (await cli("run", "--events", "Top")).lines
+    assert ("call_started", "explorer") in [(event["type"], event["agent"]) for event in events]
+    assert (events[-1]["type"], events[-1]["report"]["text"]) == ("run_finished", "Done")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--agent", "nobody", "Go"], "nobody"),
+        (["--model", "nowhere/x", "Go"], "nowhere"),
+        (["--max-parallel", "0", "Go"], "max_parallel"),
+        (["--allow", "Bash(", "Go"], "Bash("),
+        (["--session", "0123456789", "Go"], "no session"),
+        (["--source", "other", "Go"], "no source"),
+        (["--output-schema", "absent.json", "Go"], "absent.json"),
+        (["-C", "absent", "Go"], "absent"),
+        ([], "Give a prompt"),
+    ],
+)
+async def test_wrong_usage_is_one_line_and_status_2(model, cli, arguments, cause):
+    done = await cli("run", *arguments)
+    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
+    assert cause in done.err
+
+
+async def test_a_bad_key_is_one_line_and_status_1(model, cli):
+    model.on("Go", lambda _: web.json_response({"error": {"message": "Bad key"}}, status=401))
+    done = await cli("run", "Go")
+    assert (done.status, done.err.count("\n")) == (1, 1)
+    assert "OPENAI_API_KEY" in done.err
+
+
+async def test_a_finished_conversation_continues(model, cli):
+    model.on("First", "One", "Two")
+    first = (await cli("run", "--json", "First")).json
+    second = (await cli("run", "--json", "--session", first["id"], "Second")).json
+    assert (second["id"], second["text"]) == (first["id"], "Two")
+    assert model.requests[-1].said == ["First", "Second"]
+
+
+async def test_a_template_source_fills_its_prompt(model, cli, home):
+    with (home / ".depute/config.toml").open("a") as file:
+        file.write('[sources.bug]\nkind = "template"\nprompt = "Ticket {id}: {title}"\n')
+    model.on("Ticket", "Done")
+    assert "--set title=" in (await cli("run", "--source", "bug", "--set", "id=7")).err
+    await cli("run", "--source", "bug", "--set", "id=7", "--set", "title=a={id}")
+    assert model.requests[0].task == "Ticket 7: a={id}"
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+async def test_a_stopped_run_resumes_under_its_old_terms(model, cli, project, how):
+    writes = call("Write", file_path="a.txt", content="a") + call(
+        "Write", file_path="b", content=""
+    )
+    model.on("Top", agent("Quick") + agent("Slow", "editor"), "Done")
+    model.on("Quick", "Quick news")
+    model.on("Slow", hang)
+    process = await start_depute("run", "--events", "--mode", "edit", "Top", cwd=project)
+    while b"call_finished" not in await process.stdout.readline():
+        pass
+    await model.until("Slow")
+    assert "in use" in (await cli("resume")).err
+    process.send_signal(how)
+    assert (await finish(process)).status == (130 if how == signal.SIGINT else -9)
+
+    model.on("Slow", writes, "Slow news")
+    done = await cli("resume", "--json", "--deny", "Edit(b)")
+    assert (done.status, done.json["text"]) == (0, "Done")
+    assert sorted(path.name for path in project.iterdir()) == ["a.txt"]
+    assert len(model.sent("Quick")) == 1
+    quick, slow = model.sent("Top")[-1].results
+    assert "Quick news" in quick and "Slow news" in slow
+
+
+async def test_the_demo_shows_receipts_and_leaves_nothing(cli, project, home):
+    done = await cli("demo")
+    assert done.status == 0
+    assert "scripted" in done.out
+    for caught in ("checkout.js:4 (unseen)", "Edit refused", "changed prices.js", "0 tool calls"):
+        assert caught in done.err
+    assert not [*project.iterdir(), *home.iterdir()]
