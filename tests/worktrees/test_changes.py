@@ -41,7 +41,7 @@ async def undo(folder, changes):
         "git init -q ..; echo '*' > ../.gitignore",
         "git init -q; git add .; echo nonsense > .git/index",
         "git init -q d; git -C d add .; git -C d commit -qm one; git init -q; git add . 2>&1",
-        r"git init -q; git config core.autocrlf true; printf 'a\r\n' > a; git add .; sleep 1; git status",
+        r"git init -q; printf 'a\r\n' > a; touch -t 202001010000 a; git -c core.autocrlf=1 add .",
     ],
 )
 async def test_every_change_is_found_and_can_be_taken_back(project, start):
@@ -67,7 +67,8 @@ async def test_many_files_outside_a_repository(project):
     before, folder = files_in(project), folder_at(project)
     changes = await watch(folder, "for n in $(seq 350); do echo x >> f$n; done; rm f400")
     assert len(changes) == 351
-    assert paths(later := await watch(folder, "echo y >> f1")) == ["f1"]
+    later = await watch(folder, "echo y >> f1")
+    assert paths(later) == ["f1"]
     await undo(folder, changes + later)
     assert files_in(project) == before
 

@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     either("--items", metavar="FILE", help="one item a line, or .json, .jsonl or .csv; - for stdin")
     either("--glob", metavar="PATTERN", help="each file that matches; *.py at any depth")
     add("--limit", type=int, metavar="N", help="a pilot: only the first N items")
+    add("--final-check", metavar="COMMAND", help="must pass once, after the last item")
     add_session(parser)
     add_task(parser)
     add_output(parser, "print each report as a line of JSON, with its item")
@@ -23,10 +24,11 @@ async def main(args: argparse.Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise UsageError("--limit must be at least 1.")
     items = read_items(args.items) if args.items else None
-    task = task_arguments(args)
+    task = task_arguments(args) | {"final_check": args.final_check}
     headless = Headless(args)
     async with headless.open() as session:
         chosen = (items or await session.glob(args.glob))[: args.limit]
         async for report in session.map(args.agent, args.prompt, chosen, **task):
             headless.print(report)
-    return headless.exit_status
+        whole = session.report
+    return headless.exit_status or int(bool(whole and whole.status != "completed"))

@@ -9,6 +9,7 @@ from depute.core.grant import Mode
 Isolation = Literal["worktree"]
 DEFAULT_MAX_TURNS = 50
 DEFAULT_TIMEOUT = 1800.0
+MAX_ATTEMPTS = 16
 
 
 class Hook(Struct, frozen=True, omit_defaults=True):

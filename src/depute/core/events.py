@@ -71,6 +71,7 @@ class MapPlanned(BaseEvent, kw_only=True, tag="map_planned"):
     direct: bool = False  # the user started it
     task: Task
     items: tuple[str, ...]
+    final_check: str | None = None
 
 
 class RunStarted(BaseEvent, kw_only=True, tag="run_started"):

@@ -30,6 +30,10 @@ class Result(Struct, frozen=True):
     def passed(self) -> bool:
         return self.exit_code == 0
 
+    @property
+    def ending(self) -> str:
+        return "ran out of time" if self.exit_code is None else f"exited with {self.exit_code}"
+
 
 def dispatcher_grant(run: Run) -> Grant:
     """What a coordinator may only pass on counts here, since the work is its child's."""
@@ -94,6 +98,13 @@ class Check:
             elif not run.record.inbox:
                 return
 
+    async def once(self) -> None:
+        """Run it in the run's folder, and raise Halt unless it passes."""
+        await self.authorise()
+        self.record(result := await self.run_in(self._run.workspace))
+        if not result.passed:
+            raise self._failed(result)
+
     def record(self, result: Result) -> None:
         command = Command(self._run.tree.clean(self.command), result.exit_code)
         self._run.log(ev.Checked(check=command, output=result.output))
@@ -101,16 +112,17 @@ class Check:
     def send_back(self, result: Result, context: str = "") -> None:
         """Give a failure to the run, or raise Halt if it has had all its tries."""
         self.failures += 1
-        how = "ran out of time" if result.exit_code is None else f"exited with {result.exit_code}"
         if self.failures > self._run.tree.limits.check_retries:
-            tail = " ".join(result.output[-300:].split())
-            raise Halt(
-                "check_failed", f"The check `{one_line(self.command)}` {how}. {tail}".strip()
-            )
+            raise self._failed(result)
         self._run.tell(
-            f"Not done yet: the check `{self.command}` {how}. {context}"
+            f"Not done yet: the check `{self.command}` {result.ending}. {context}"
             f"Fix the cause, then answer again.\n<output>\n{result.output}\n</output>"
         )
+
+    def _failed(self, result: Result) -> Halt:
+        tail = " ".join(result.output[-400:].split())
+        reason = f"The check `{one_line(self.command)}` {result.ending}. {tail}"
+        return Halt("check_failed", reason.strip())
 
 
 def with_item(command: str, item: str | None) -> str:

@@ -34,6 +34,7 @@ class Desk:
         self._idle = asyncio.Event()
         self._idle.set()
         self._endings: dict[str, Report] = {}  # a direct child for each status that came up
+        self._final_failure: Halt | None = None  # of a map's final check
         self._maps: set[Map] = set()
         direct = {event.run for event in past if event.run.startswith(f"{spec.id}.0.")}
         keys = [run.split(".")[2].partition("-")[0] for run in direct]
@@ -88,12 +89,21 @@ class Desk:
         more_agents: bool,
         key: str | None = None,
         retry_failed: bool = False,
+        final_check: str | None = None,
     ) -> AsyncGenerator[Report, None]:
         with self._request() as top:
             if more_agents:
                 self.tree.purse.budget.agents.limit += len(items)
             key = key or self._new_key()
-            job = Map(top, key, task, items, direct=True, retry_failed=retry_failed)
+            job = Map(
+                top,
+                key,
+                task,
+                items,
+                direct=True,
+                retry_failed=retry_failed,
+                final_check=final_check,
+            )
             self._maps.add(job)
             done = 0
             try:
@@ -105,6 +115,8 @@ class Desk:
                 self._maps.discard(job)
                 if done < len(items):
                     self._note(unstarted(top, key, task, interrupted()))
+                elif job.failure:
+                    self._final_failure = job.failure
 
     async def resume(self, past: Sequence[ev.Event], more_agents: bool, retry_failed: bool) -> None:
         """Carry on the latest request, with what is left of its budget."""
@@ -144,6 +156,7 @@ class Desk:
                     more_agents=more_agents,
                     key=plan.key,
                     retry_failed=retry_failed,
+                    final_check=plan.final_check,
                 ):
                     pass
 
@@ -224,6 +237,7 @@ class Desk:
         if (top := self._top) and not top.record.ended:
             self.tree.finish(top, self._ending())
         self._endings.clear()
+        self._final_failure = None
         self._idle.set()
 
     def _ending(self) -> Halt:
@@ -231,6 +245,8 @@ class Desk:
         for status in ("over_budget", "cancelled"):
             if report := self._endings.get(status):
                 return Halt(report.status, report.error, resumable=True)
+        if self._final_failure:
+            return self._final_failure
         if self._endings:
             return Halt("failed", "Not every subagent completed.")
         return Halt("completed")

@@ -49,7 +49,7 @@ class Isolation:
         run, queues = self._run, self._run.tree.merge_queues
         await run.take_slot()  # so that it starts from the tree as it is when its work begins
         if not (queue := queues.get(self._outer)):
-            queue = queues[self._outer] = MergeQueue(self._outer, f"{run.id}-merges")
+            queue = queues[self._outer] = MergeQueue(self._outer, f"merges-{run.id}")
         queue.users += 1
         try:
             await to_the_end(self._open())
@@ -79,7 +79,6 @@ class Isolation:
         while True:
             self._work = self._conflict = None
             await work(run)
-            await self._outlast_descendants()
             if check:
                 await check.authorise()
             run.leave_slot()
@@ -218,16 +217,12 @@ class Isolation:
         inside = [path for path in by_file_tools if not path.startswith("/")]
         return Work(self._worktree.base, await self._worktree.snapshot(self._run.view, inside))
 
-    async def _outlast_descendants(self) -> None:
-        run = self._run
-        while child := next((r for r in run.tree.runs.values() if r.parent is run), None):
-            await child.wait()
-
     async def _close(self, queue: MergeQueue) -> None:
         run = self._run
         try:
             if run.workspace is not self._outer:
-                await self._outlast_descendants()
+                while run.children:  # they work in this worktree
+                    await run.changed()
                 await self._keep_unmerged()
                 await run.tree.writer.committed()
                 await self._worktree.remove()

@@ -2,15 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from depute.core import events as ev
 from depute.core.agent import Task
+from depute.core.errors import DeputeError
 from depute.core.report import Receipt, Report
 from depute.core.text import one_line
 from depute.engine.halt import Halt, interrupted
 from depute.engine.run import Run
+
+if TYPE_CHECKING:
+    from depute.engine.checks import Check
 
 MAX_ITEMS = 1_000_000
 PILOT = 10  # if this many first items all fail, the prompt or the set-up is at fault
@@ -44,6 +49,7 @@ class Map:
         *,
         direct: bool = False,
         retry_failed: bool = False,
+        final_check: str | None = None,
     ) -> None:
         self._parent, self._key, self._template, self._items = parent, key, template, items
         self._direct, self._retry_failed = direct, retry_failed
@@ -51,11 +57,16 @@ class Map:
         self._failed_first = 0
         self._live: set[Run] = set()
         self.stopped: Halt | None = None
+        self._final_check = final_check
+        self._checking: asyncio.Task[None] | None = None
+        self.failure: Halt | None = None  # why the final check did not pass
 
     def stop(self, ending: Halt) -> None:
         self.stopped = self.stopped or ending
         for run in self._live:
             run.stop(ending)
+        if self._checking:
+            self._checking.cancel()
 
     async def reports(self) -> AsyncGenerator[Report, None]:
         """One for each item, as they end."""
@@ -69,10 +80,24 @@ class Map:
             except Exception as error:
                 ended.put_nowait(error)
 
+        check = None
+        if self._final_check:
+            from depute.engine.checks import Check
+
+            try:
+                await (check := Check(self._parent, self._final_check)).authorise()
+            except Halt as refusal:
+                self.stopped, check = Halt("failed", f"Not started. {refusal.error}"), None
         if self._key not in self._parent.record.maps:
             items = tuple(self._items)
             self._parent.log(
-                ev.MapPlanned(key=self._key, direct=self._direct, task=self._template, items=items)
+                ev.MapPlanned(
+                    key=self._key,
+                    direct=self._direct,
+                    task=self._template,
+                    items=items,
+                    final_check=self._final_check,
+                )
             )
         self._parent.show(replace(self._progress))
         width = min(len(self._items), self._parent.tree.limits.max_parallel)
@@ -82,12 +107,25 @@ class Map:
                 if isinstance(report := await ended.get(), Exception):
                     raise report
                 yield report
+            if check and not self.stopped:
+                self.failure, self._checking = interrupted(), asyncio.create_task(self._end(check))
+                workers.append(self._checking)
+                await asyncio.wait([self._checking])
         finally:
             left = list(self._live)
             self.stop(interrupted())
             for task in workers:
                 task.cancel()
             await asyncio.gather(*workers, *(run.wait() for run in left), return_exceptions=True)
+
+    async def _end(self, check: "Check") -> None:
+        try:
+            await check.once()
+            self.failure = None
+        except Halt as halt:
+            self.failure = halt
+        except (DeputeError, OSError) as error:
+            self.failure = Halt("check_failed", f"The final check could not run: {error}")
 
     async def _one(self, index: int, item: str) -> Report:
         parent, tree = self._parent, self._parent.tree

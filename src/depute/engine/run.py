@@ -61,7 +61,9 @@ class Run:
     @property
     def outer_workspace(self) -> Workspace:
         """Where its dispatcher works."""
-        return self.parent.workspace if self.parent else self.tree.workspace
+        return (
+            self.parent.workspace if self.parent and not self.spec.direct else self.tree.workspace
+        )
 
     @property
     def outer_grant(self) -> Grant:

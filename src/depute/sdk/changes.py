@@ -1,14 +1,13 @@
 """One run's changes, with those of the runs below it: to show, and to take back."""
 
 import os
-from contextlib import aclosing
-from pathlib import Path
 from typing import Self
 
 from depute.core import events as ev
 from depute.core.errors import UsageError, WorkspaceError
 from depute.core.tool import Change
-from depute.sdk.history import open_journal
+from depute.sdk.history import History
+from depute.sdk.leftovers import session_folder
 from depute.sdk.settings import Settings
 from depute.workspace.folder import Folder
 from depute.workspace.threads import offload
@@ -19,39 +18,29 @@ class RunChanges:
     def __init__(self, run: str, events: list[ev.Event], folder: Folder) -> None:
         self.run = run
         self._folder = folder
-        self._specs = {e.run: e.spec for e in events if isinstance(e, ev.RunStarted)}
-        if run not in self._specs:
-            raise UsageError(f"There is no run {run}. `depute sessions show` lists a session's.")
-        parent = self._specs[run].parent
-        self._within = self._worktree_of(parent)  # None: the user's workspace
+        self._specs: dict[str, ev.RunSpec] = {}
+        self._within: str | None = None  # the run in whose worktree it was dispatched
         self.changes: list[Change] = []
         self.refs: dict[str, str] = {}  # run -> where its unmerged work is kept
         for event in events:
-            if event.run == run or event.run.startswith(f"{run}."):
+            if isinstance(event, ev.RunStarted):
+                self._specs[event.run] = event.spec
+                if event.run == run:
+                    self._within = self._outer(event.spec)
+            elif event.run == run or event.run.startswith(f"{run}."):
                 self._take(event)
+        if run not in self._specs:
+            raise UsageError(f"There is no run {run}. `depute sessions show` lists a session's.")
 
     @classmethod
     async def load(cls, settings: Settings, run: str) -> Self:
         """`run` is any run's id, or the start of a session's."""
-        async with aclosing(open_journal(settings.home, settings.env)) as journal:
-            start, dot, below = run.partition(".")
-            sessions = await journal.session_ids(start) if start else []
-            if start not in sessions and len(sessions) != 1:
-                many = f"Several sessions start with {start}."
-                raise UsageError(many if sessions else f"There is no run {run}.")
-            session = start if start in sessions else sessions[0]
-            events = await journal.events(session, below=True)
+        async with History(settings.home, settings.env) as history:
+            session = ev.session_of(run := await history.resolve(run))
+            events = await history.journal.events(session, below=True)
         opened = [event.workspace for event in events if isinstance(event, ev.SessionOpened)]
-        folder = Folder(
-            Path(opened[-1]) if opened else settings.workspace,
-            config=settings.config,
-            env=settings.env,
-            home=settings.home,
-            user_home=settings.user_home,
-            store=settings.home / "sessions" / session,
-            hidden_variables=frozenset(),
-        )
-        return cls(session + dot + below, events, folder)
+        workspace = opened[-1] if opened else str(settings.workspace)
+        return cls(run, events, session_folder(settings.home, settings.env, session, workspace))
 
     @property
     def uncertain(self) -> list[str]:
@@ -78,23 +67,22 @@ class RunChanges:
         return [change.path for change in back]
 
     def _take(self, event: ev.Event) -> None:
-        worker: str | None = event.run
-        if isinstance(event, ev.CallFinished):
-            changes = event.outcome.changes
-        elif isinstance(event, ev.Accounted):
-            changes = event.changes
+        if isinstance(event, ev.CallFinished | ev.Accounted):
+            changes = event.changes if isinstance(event, ev.Accounted) else event.outcome.changes
+            place = self._own(self._specs[event.run])
         elif isinstance(event, ev.Merged):
-            changes, worker = event.changes, self._specs[event.run].parent
+            changes, place = event.changes, self._outer(self._specs[event.run])
             self.refs.pop(event.run, None)
             if event.merge.ref:
                 self.refs[event.run] = event.merge.ref
         else:
             return
-        drafted = self._worktree_of(worker) != self._within
-        self.changes += [each for each in changes if not drafted or os.path.isabs(each.path)]
+        # What was written in a worktree counts only as a part of its merge.
+        self.changes += [c for c in changes if place == self._within or os.path.isabs(c.path)]
 
-    def _worktree_of(self, run: str | None) -> str | None:
-        """The isolated run in whose worktree this one works."""
-        while run and not ((spec := self._specs[run]).isolation and spec.attempts == 1):
-            run = spec.parent
-        return run
+    def _own(self, spec: ev.RunSpec) -> str | None:
+        """The run in whose worktree this one works. None for the user's workspace."""
+        return spec.id if spec.isolation and spec.attempts == 1 else self._outer(spec)
+
+    def _outer(self, spec: ev.RunSpec) -> str | None:
+        return self._own(self._specs[spec.parent]) if spec.parent and not spec.direct else None

@@ -53,7 +53,7 @@ class History:
     """`async with History(home, env) as history`. Lists and figures come from `.journal`."""
 
     def __init__(self, home: Path, env: Mapping[str, str]) -> None:
-        self.home = home
+        self.home, self._env = home, env
         self.journal = open_journal(home, env)
 
     async def __aenter__(self) -> Self:
@@ -128,6 +128,9 @@ class History:
         """With their children and their files. Refuses a session that is being driven."""
 
         async def remove_files(session: str) -> None:
+            from depute.sdk.leftovers import salvage
+
+            await salvage(self.home, self._env, session, (await self.session(session)).workspace)
             await asyncio.to_thread(_remove_folder, self.home / "sessions" / session)
 
         known = [await self.whole_session(session) for session in sessions]

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from depute.core.agent import AgentSpec
+from depute.core.agent import MAX_ATTEMPTS, AgentSpec, Isolation
 from depute.core.config import Limits, Source
 from depute.core.errors import UsageError
 from depute.core.events import SessionOpened
@@ -32,6 +32,18 @@ def as_table(settings: Mapping[str, Any] | None, **sections: Table) -> Table:
 
 def as_list(values: Iterable[str | os.PathLike[str]]) -> list[str]:
     return [values] if isinstance(values, str) else [os.fspath(value) for value in values]
+
+
+def as_isolation(isolation: Isolation | None) -> Isolation | None:
+    if isolation not in (None, "worktree"):
+        raise UsageError(f'isolation is "worktree" or None, not {isolation!r}.')
+    return isolation
+
+
+def as_attempts(attempts: int) -> int:
+    if type(attempts) is not int or not 1 <= attempts <= MAX_ATTEMPTS:
+        raise UsageError(f"attempts is a whole number from 1 to {MAX_ATTEMPTS}.")
+    return attempts
 
 
 def kept(options: Table) -> Table:

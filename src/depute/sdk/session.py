@@ -57,7 +57,7 @@ class Session(Wiring):
         desk.spec = replace(
             desk.spec,
             output_schema=task.output_schema,
-            isolation=isolation or task.agent.isolation,
+            isolation=options.as_isolation(isolation) or task.agent.isolation,
             check=check or task.agent.check,
         )
         named = [] if desk.spec.grant.depth else self.outfitter.offer.mentioned(prompt)
@@ -79,6 +79,7 @@ class Session(Wiring):
         output: Any = None,
         isolation: Isolation | None = None,
         check: str | None = None,
+        attempts: int = 1,
         fork: bool | None = None,
         system_prompt: str | None = None,
         tools: list[str] | None = None,
@@ -93,8 +94,9 @@ class Session(Wiring):
         task = replace(
             self._task(agent, prompt, output),
             description=description,
-            isolation=isolation,
+            isolation=options.as_isolation(isolation),
             check=check,
+            attempts=options.as_attempts(attempts),
             fork=fork,
         )
         return Child(self._desk, await self._desk.start(task), output)
@@ -108,16 +110,22 @@ class Session(Wiring):
         output: Any = None,
         isolation: Isolation | None = None,
         check: str | None = None,
+        final_check: str | None = None,
     ) -> AsyncGenerator[Report, None]:
-        """One subagent for each item, with `{item}` filled in. Reports come as they end."""
+        """One subagent for each item, with `{item}` filled in. Reports come as they end.
+
+        `final_check` runs once after the last, and `report` then tells how it went.
+        """
         if "{item}" not in prompt:
             raise UsageError("The prompt of a map needs {item}, where each item goes.")
         task = self._task(self._find(subagent_type), prompt, output)
-        task = replace(task, isolation=isolation, check=check)
+        task = replace(task, isolation=options.as_isolation(isolation), check=check)
         names = [self._desk.tree.clean(str(item)) for item in islice(items, MAX_ITEMS + 1)]
         if isinstance(items, str) or len(names) > MAX_ITEMS:
             raise UsageError(f"A map takes a list of at most {MAX_ITEMS:,} items.")
-        reports = self._desk.map(task, names, more_agents=self._agents_may_grow)
+        reports = self._desk.map(
+            task, names, more_agents=self._agents_may_grow, final_check=final_check
+        )
         async with aclosing(reports):
             async for report in reports:
                 yield typed(report, output)
@@ -221,6 +229,11 @@ class Session(Wiring):
         self._record_terms()
 
     # Watching
+
+    @property
+    def report(self) -> Report | None:
+        """The top run's, for the latest request. None while that is under way."""
+        return self._desk.record.report if self._desk.record else None
 
     @property
     def busy(self) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 from msgspec import Meta, Struct
 
 from depute.agents.offer import Offer
-from depute.core.agent import AgentSpec, Isolation, Task
+from depute.core.agent import MAX_ATTEMPTS, AgentSpec, Isolation, Task
 from depute.core.errors import ToolError, UsageError
 from depute.core.labels import usage_label
 from depute.core.report import Report
@@ -40,6 +40,7 @@ class AgentArguments(Struct, kw_only=True):
     background: Annotated[bool | None, _doc("Return at once; its report comes later")] = None
     isolation: Isolated = None
     check: Check = None
+    attempts: Annotated[int | None, _doc("Isolated tries; the first to pass check wins")] = None
     fork: Annotated[bool | None, _doc("Give it this whole conversation too")] = None
     output_schema: Schema = None
     system_prompt: Annotated[str | None, _doc("With tools: a one-off agent, not a type")] = None
@@ -59,6 +60,8 @@ class Agent(Tool[AgentArguments]):
         key = f"{parent.record.turns}.{parent.position}"
         if not arguments.prompt.strip():
             raise ToolError("The prompt is empty. Say what the subagent is to do.")
+        if not 0 <= (arguments.attempts or 0) <= MAX_ATTEMPTS:
+            raise ToolError(f"attempts is a number from 1 to {MAX_ATTEMPTS}.")
         agent = self._agent(arguments)
         task = Task(
             agent,
@@ -67,6 +70,7 @@ class Agent(Tool[AgentArguments]):
             background=agent.background if arguments.background is None else arguments.background,
             isolation=arguments.isolation,
             check=arguments.check or None,
+            attempts=arguments.attempts or 1,
             fork=arguments.fork,
             output_schema=_checked(arguments.output_schema),
         )

@@ -76,7 +76,7 @@ class Index:
         """Write a tree's files into the empty folder.
 
         Git compares times by the second, so it would reread every file of that last second at
-        each look. Dating the index ahead stops that, and `_fresh_writes` compares to the nanosecond.
+        each look. Dating the index ahead stops that, and `_fresh_writes` compares exact times.
         """
         self.git.run(
             *("read-tree", "-u", f"--prefix={self.prefix}" if self.prefix else "-m", tree),
