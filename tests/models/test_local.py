@@ -34,7 +34,7 @@ def listening(url):
 
 
 async def test_every_client_against_a_real_server(gguf, registry, connect, ask, notes):
-    models = registry()
+    models = registry({"DEPUTE_LOCAL_TEMPERATURE": "0"})
     await (served := models.get(f"local/{gguf}")).ready()
     assert served.info.context_window == 8192
     assert len(notes) == 1 and "far weaker than a hosted model" in notes[0]
@@ -66,13 +66,16 @@ async def test_every_client_against_a_real_server(gguf, registry, connect, ask, 
     assert not listening(url)
 
 
-async def test_a_child_reads_a_real_file(gguf, project):
+async def test_a_child_reads_a_real_file(gguf, project, monkeypatch):
+    monkeypatch.setenv("DEPUTE_LOCAL_TEMPERATURE", "0")
     (project / "README.md").write_text("The answer is 42.\n")
     (agents := project / ".depute" / "agents").mkdir(parents=True)
     definition = "---\nname: reader\ndescription: Reads\ntools: Read\nmaxTurns: 1\n---\nYou help.\n"
     (agents / "reader.md").write_text(definition)
     async with depute.Session(workspace=project, model=f"local/{gguf}") as session:
-        report = await session.dispatch(subagent_type="reader", prompt=TASK)
+        # Left to itself, so small a model copies the workspace's path, and gets it wrong.
+        prompt = 'Read the file with file_path "README.md"'
+        report = await session.dispatch(subagent_type="reader", prompt=prompt)
     assert list(report.receipt.files_read) == ["README.md"], report
     assert report.usage.input_tokens > 100
 

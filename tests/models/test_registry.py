@@ -122,7 +122,7 @@ async def test_base_urls(name, variable, value, path, registry, provider, ask):
         ({"OPENAI_BASE_URL": "localhost:8080"}, "OPENAI_BASE_URL must be a URL"),
         ({"OPENAI_BASE_URL": "http://host:port"}, "OPENAI_BASE_URL must be a URL"),
         ({"OPENAI_API_KEY": KEY, "HTTPS_PROXY": "socks5://proxy.invalid"}, "HTTPS_PROXY must be"),
-        ({"OPENAI_API_KEY": KEY, "DEPUTE_STALL_TIMEOUT": "soon"}, "number of seconds"),
+        ({"OPENAI_API_KEY": KEY, "DEPUTE_STALL_TIMEOUT": "soon"}, "must be a number"),
     ],
 )
 async def test_wrong_settings(env, message, registry):

@@ -15,9 +15,10 @@ from depute.core.errors import ModelUnavailable, UsageError
 from depute.core.text import one_line
 from depute.models.client import HttpModel
 from depute.models.prices import Listing
-from depute.models.providers import Endpoint
+from depute.models.providers import Endpoint, number
 
 WINDOW = 32_768  # more costs gigabytes of memory
+TEMPERATURE = 0.2  # low, for well-formed calls; at 0 small models repeat themselves
 STALL_SECONDS = 1800.0  # a processor reads a long prompt slowly
 ALTERNATIVES = (
     "Set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY, "
@@ -62,6 +63,7 @@ class LocalServer:
             "path": str(path) if is_file else None,
             "source": source,
             "window": facts.context_window or WINDOW,
+            "temperature": number("DEPUTE_LOCAL_TEMPERATURE", env, TEMPERATURE),
             "key": os.urandom(24).hex(),
             "cache": None if "HOME" in env or "HF_HOME" in env else str(home / "models"),
         }

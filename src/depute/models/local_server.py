@@ -81,7 +81,7 @@ def fetch(source: str, cache: str | None) -> str:
     return paths[0]
 
 
-def serve(path: str, window: int, key: str) -> None:
+def serve(path: str, window: int, key: str, temperature: float) -> None:
     import xllamacpp as llama  # type: ignore[import-untyped]
 
     with open(path, "rb") as file:
@@ -94,7 +94,7 @@ def serve(path: str, window: int, key: str) -> None:
     params.use_jinja = True
     params.ui = params.endpoint_slots = False
     params.cache_ram_mib = 2048  # agents take turns, and each finds its prompt cached
-    params.sampling.temp = 0.3  # small models call tools more reliably when cool
+    params.sampling.temp = temperature
     server = llama.Server(params)
     url = server.listening_address
     request = Request(f"{url}/props", headers={"Authorization": f"Bearer {key}"})
@@ -114,9 +114,8 @@ if __name__ == "__main__":
     order = json.loads(sys.stdin.readline())
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
-        serve(
-            order["path"] or fetch(order["source"], order["cache"]), order["window"], order["key"]
-        )
+        path = order["path"] or fetch(order["source"], order["cache"])
+        serve(path, order["window"], order["key"], order["temperature"])
     except (Refused, OSError) as error:
         report(error=str(error))
     except Exception:

@@ -145,7 +145,7 @@ def find_endpoint(name: str, custom: Mapping[str, Provider], env: Mapping[str, s
         key_variable=variable or next(iter(variables), None),
         official=official,
         proxy=proxy_for(url, env),
-        stall=_stall(env),
+        stall=number("DEPUTE_STALL_TIMEOUT", env, STALL_SECONDS) or STALL_SECONDS,
     )
 
 
@@ -189,8 +189,8 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
     return _base_url(proxy if "://" in proxy else f"http://{proxy}", variable, "chat")
 
 
-def _stall(env: Mapping[str, str]) -> float:
-    text = env.get("DEPUTE_STALL_TIMEOUT", "").strip()
-    if text and not (text.replace(".", "", 1).isdecimal() and float(text)):
-        raise UsageError("DEPUTE_STALL_TIMEOUT must be a number of seconds above 0.")
-    return float(text or STALL_SECONDS)
+def number(variable: str, env: Mapping[str, str], default: float) -> float:
+    text = env.get(variable, "").strip()
+    if text and not text.replace(".", "", 1).isdecimal():
+        raise UsageError(f"{variable} must be a number, such as {default:g}.")
+    return float(text or default)
