@@ -62,9 +62,12 @@ async def test_each_child_starts_from_the_repository_as_it_is_then(model, sessio
 async def test_it_never_falls_back_to_working_in_place(model, session, project):
     async with session(mode="edit") as s:
         report = await isolated(s, "Work")
-    assert report.status == "failed"
-    assert "not in a git repository" in report.error
-    assert not model.requests
+        assert report.status == "failed"
+        assert "not in a git repository" in report.error
+        assert not model.requests
+        sh(project, "git init -q")
+        model.on("Work", write("new", "x"), "Done")
+        assert (await isolated(s, "Work")).receipt.merge.status == "merged"
 
 
 async def test_four_at_once_each_see_only_their_own_edits(model, session, project):

@@ -103,6 +103,7 @@ async def test_a_worktree_is_the_tree_as_it_is_now(project):
     await (await isolate(folder)).remove()
     sh(project, "git checkout -qb feature; git rm -q binary; git commit -qm unpushed")
     sh(project, "echo 1 > staged; git add staged; echo 2 >> text; echo 3 > untracked; rm d/f")
+    sh(project, "echo 4 > forced.log; git add -f forced.log")
     expected = files_in(project)
     sh(project, "echo TOKEN=1 > .env; echo noise > debug.log")
     worktree = await isolate(folder)

@@ -142,9 +142,9 @@ class Git:
     def version(self) -> tuple[int, ...]:
         return tuple(map(int, self.line("version").split()[2].split(".")[:2]))
 
-    def set_up(self) -> None:
+    def set_up(self, again: bool = False) -> None:
         with self._setting_up:
-            if self._ready:
+            if self._ready and not again:
                 return
             files = {"config": _CONFIG, "info/attributes": _RAW_BYTES, "refs/heads/.keep": ""}
             if self.repository:

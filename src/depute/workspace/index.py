@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from depute.core.errors import WorkspaceError
-from depute.workspace.contents import look
+from depute.workspace.contents import look, stamp
 from depute.workspace.git import Git, Repository, content_name, joined, split
 
 DEPENDENCY_FOLDERS = (".venv", "node_modules")
@@ -32,6 +32,7 @@ class Index:
         self.excluded: Sequence[str] = ()  # paths to ignore whatever the rules say
         self._top = top
         self._settled = False
+        self._their_stamp = ""
         self._checked_out = 0  # when, for as long as git could miss a write of that same second
         self._suspects: dict[str, str | None] = {}  # written since, whatever git says
         self._hidden: dict[Hides, list[str]] = {}
@@ -54,6 +55,12 @@ class Index:
             GIT_WORK_TREE=found.top,
         )
         return None if ignored else found
+
+    def look_for_repository(self) -> None:
+        """`git init` may have been run since the session began."""
+        if not self.repository and not self.git.repository and Repository.at(self.root):
+            del self.repository, self.git.repository
+            self.git.set_up(again=True)
 
     @cached_property
     def top(self) -> str:
@@ -104,13 +111,31 @@ class Index:
         try:
             for shared in Path(self.repository.git_dir).glob("sharedindex.*"):
                 shutil.copy2(shared, self.git.contents.git_dir)
-            shutil.copy2(f"{self.repository.git_dir}/index", self.path)
+            self._their_stamp = stamp(os.stat(theirs := f"{self.repository.git_dir}/index"))
+            shutil.copy2(theirs, self.path)
             doubtful = self._doubtful_entries()
             self.remove(doubtful)
         except (OSError, WorkspaceError):
             Path(self.path).unlink(missing_ok=True)
             return []
         return doubtful
+
+    def newly_forced(self) -> list[str]:
+        """The files that the user tracks in spite of ignore rules, if their index has changed."""
+        if self._top or not self.repository:
+            return []
+        theirs = f"{self.repository.git_dir}/index"
+        if not (status := look(theirs)) or self._their_stamp == stamp(status):
+            return []
+        self._their_stamp = stamp(status)
+        listing = self.git.run(
+            *("ls-files", "-z", "-c", "-i", *self.ignore_rules()),
+            cwd=self.root,
+            accept=(0, 128),
+            GIT_WORK_TREE=self.top,
+            GIT_INDEX_FILE=theirs,
+        )
+        return list(set(split(listing)).difference(split(self.run("ls-files", "-z"))))
 
     def _doubtful_entries(self) -> list[str]:
         """Submodules, conflicts, entries that git is told not to look at, and files that a filter

@@ -64,7 +64,7 @@ class Scanner:
     def snapshot(self, hides: Hides, also: Collection[str] = ()) -> str:
         """The folder as of the last scan, as a git tree. `also` go in though hidden or ignored."""
         is_real = self._folder_test()
-        for name in also:
+        for name in (*also, *(name for name in self.index.newly_forced() if not hides(name))):
             if is_real(os.path.dirname(name)):
                 self._beside[name] = self._see(name, self._beside.get(name), lambda _: False)
                 self._tracked.add(name)

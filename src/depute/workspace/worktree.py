@@ -181,6 +181,7 @@ class GitWorktree(Folder):
 
 
 def require_repository(workspace: Folder) -> Repository:
+    workspace.index.look_for_repository()
     if repository := workspace.index.repository:
         if workspace.git.version < (2, 38):
             raise WorkspaceError("merging needs git 2.38 or later")
