@@ -1,5 +1,6 @@
 import asyncio
 import re
+from dataclasses import dataclass
 
 import pytest
 from aiohttp import web
@@ -251,3 +252,41 @@ async def test_wrong_use_of_the_sdk_raises(model, session):
             await s.run(" ")
     with pytest.raises(UsageError, match="not open"):
         await s.run("Go")
+
+
+async def test_a_child_whose_model_is_unavailable_runs_on_its_parents(model, session):
+    def reply(request):
+        if request.body["model"] == "gone":
+            return web.json_response({"error": {"message": "No such model"}}, status=404)
+        return "Done"
+
+    model.on("Go", reply)
+    async with session(agents=[AgentSpec("pinned", "P", "P", model="openai/gone")]) as s:
+        report = await s.dispatch("pinned", "Go")
+    assert (report.status, report.model) == ("completed", "openai/scripted")
+    assert "instead of openai/gone" in report.receipt.notes[0]
+
+
+async def test_an_answer_that_a_types_own_check_refuses_is_asked_for_again(model, session):
+    @dataclass
+    class Even:
+        number: int
+
+        def __post_init__(self):
+            if self.number % 2:
+                raise ValueError("That is odd")
+
+    model.on("Go", '{"number": 1}', '{"number": 2}')
+    async with session() as s:
+        assert (await s.dispatch("default", "Go", output=Even)).output == Even(2)
+    assert "That is odd" in model.requests[-1].last
+
+
+async def test_a_read_only_agents_notes_stay_out_of_the_workspace(model, session, project):
+    reviewer = AgentSpec("reviewer", "R", "R", read_only=True, memory="project")
+    model.on("Go", call("Memory", note="KEPT NOTE"), "Done")
+    async with session(mode="bypass", agents=[reviewer]) as s:
+        await s.dispatch("reviewer", "Go")
+        await s.dispatch("reviewer", "Go")
+    assert "KEPT NOTE" in model.requests[-1].system
+    assert not list(project.iterdir())

@@ -80,6 +80,14 @@ class RunStarted(BaseEvent, kw_only=True, tag="run_started"):
     spec: RunSpec
 
 
+class Rerouted(BaseEvent, kw_only=True, tag="rerouted"):
+    """The run's own model could not be reached, so it runs on its parent's."""
+
+    model: str
+    effort: str | None = None
+    note: str
+
+
 class Phase(BaseEvent, kw_only=True, tag="phase"):
     """Live only: why a run is or is not making progress."""
 
@@ -216,6 +224,7 @@ Event = (
     | Requested
     | MapPlanned
     | RunStarted
+    | Rerouted
     | Phase
     | Prompted
     | Collected

@@ -9,16 +9,25 @@ def schema_of(kind: Any) -> dict[str, Any]:
     schema = msgspec.json.schema(kind)
     if "$ref" in schema:
         # Providers want the object itself at the top, not a reference to it.
-        definitions = schema["$defs"]
-        schema = dict(definitions[schema["$ref"].rpartition("/")[2]])
-        if b'"$ref"' in msgspec.json.encode(schema):
-            schema["$defs"] = definitions
+        definitions, top = schema["$defs"], schema["$ref"]
+        name = top.rpartition("/")[2]
+        schema = dict(definitions[name])
+        if f'"{top}"'.encode() not in msgspec.json.encode(definitions):  # it is not recursive
+            del definitions[name]
+        if definitions:
+            schema["$defs"] = {key: _trimmed(part) for key, part in definitions.items()}
+    return _trimmed(schema)
+
+
+def _trimmed(schema: dict[str, Any]) -> dict[str, Any]:
     schema.pop("title", None)
     if not schema.get("required"):
         schema.pop("required", None)
     for name, field in schema.get("properties", {}).items():
         if name not in schema.get("required", ()):
-            schema["properties"][name] = _optional(field)
+            schema["properties"][name] = field = _optional(field)
+        if "enum" in field and all(isinstance(value, str) for value in field["enum"]):
+            field["type"] = "string"
     return schema
 
 
@@ -30,6 +39,4 @@ def _optional(field: dict[str, Any]) -> dict[str, Any]:
     if len(choices) == 1:
         del field["anyOf"]
         field = choices[0] | field
-    if "enum" in field and all(isinstance(value, str) for value in field["enum"]):
-        field["type"] = "string"
     return field

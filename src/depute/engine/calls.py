@@ -115,7 +115,7 @@ def _finish(run: Run, position: int, tool: str, summary: str, outcome: Outcome) 
     tree = run.tree
     text = outcome.text = tree.clean(outcome.text)
     # What a tainted run can make a tool print proves nothing about where a URL came from.
-    trusted_source = outcome.untrusted or not run.record.evidence.untrusted
+    trusted_source = tool in ("WebFetch", "WebSearch") or not run.record.evidence.untrusted
     if trusted_source and not outcome.is_error and "://" in text:
         tree.policy.note_urls(text)
     if outcome.untrusted:

@@ -1,7 +1,7 @@
 """The one loop. The main agent and every child run it."""
 
 from depute.core import events as ev
-from depute.core.errors import ContextOverflow
+from depute.core.errors import ContextOverflow, ModelUnavailable
 from depute.engine.calls import answer_calls
 from depute.engine.halt import Halt
 from depute.engine.request import request
@@ -10,7 +10,7 @@ from depute.engine.window import is_full, open_prompt, shrink
 
 MAX_REPEATS = 5  # of one failing call
 MAX_OBJECTIONS = 2
-MAX_OVERFLOWS = 4
+MAX_TRIES = 4  # of one turn, after an overflow or a change of model
 
 
 async def converse(run: Run) -> None:
@@ -44,7 +44,7 @@ def _check_limits(run: Run) -> None:
 
 
 async def _take_turn(run: Run) -> None:
-    for overflows_left in reversed(range(MAX_OVERFLOWS)):
+    for tries_left in reversed(range(MAX_TRIES)):
         prompt = run.prompt or await open_prompt(run)
         if is_full(run, prompt) and await shrink(run):
             prompt = await open_prompt(run)
@@ -53,12 +53,27 @@ async def _take_turn(run: Run) -> None:
         except ContextOverflow as error:
             # Either the window or our count of tokens was wrong: assume a smaller window.
             run.window = min(error.window or run.window, prompt.tokens * 4 // 5)
-            if not overflows_left or not await shrink(run):
+            if not tries_left or not await shrink(run):
+                raise
+        except ModelUnavailable:
+            if not tries_left or not _reroute(run):
                 raise
         else:
             run.streamed.clear()
             run.log(ev.Replied(reply=reply))
             return
+
+
+def _reroute(run: Run) -> bool:
+    """Move a child that has not begun to its parent's model."""
+    if run.parent is None or run.record.turns:
+        return False
+    model, note = run.tree.host.choose_model(run.spec.agent, run.parent.model)
+    if model.name == run.model.name or not note:
+        return False
+    run.model, run.window, run.prompt = model, model.info.context_window, None
+    run.log(ev.Rerouted(model=model.name, effort=model.effort, note=run.tree.clean(note)))
+    return True
 
 
 async def _objection(run: Run) -> str | None:
@@ -77,6 +92,8 @@ async def _objection(run: Run) -> str | None:
 
         try:
             run.output = parse(run.record.text, schema)
+            if validate := run.tree.validators.get(repr(schema)):
+                validate(run.output)
         except ValueError as error:
             return str(error)
     hooks = run.kit.hooks

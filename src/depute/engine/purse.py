@@ -68,8 +68,12 @@ class Purse:
         self._open -= 1
         for budget in self.budgets:
             budget.reserve(held, -1)
-            budget.spend(used)
+        self.spend(used)
         self._settled.set()
+
+    def spend(self, used: Usage) -> None:
+        for budget in self.budgets:
+            budget.spend(used)
 
     def keep_for_answer(self, model: Model, input_tokens: int) -> None:
         for budget in self.budgets:

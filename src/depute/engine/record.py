@@ -68,6 +68,9 @@ class Record:
                 self.inbox = [message for message in self.inbox if message.child != event.child]
             case ev.MapPlanned():
                 self.maps[event.key] = event.items
+            case ev.Rerouted():
+                notes = (*self.spec.notes, event.note)
+                self.spec = replace(self.spec, model=event.model, effort=event.effort, notes=notes)
             case ev.Tainted():
                 self.evidence.untrusted = True
             case ev.Spent():

@@ -18,7 +18,8 @@ from depute.core.workspace import Workspace
 from depute.engine.clock import Clock
 from depute.engine.halt import Halt
 from depute.engine.host import Kit
-from depute.engine.prompt import Prompt
+from depute.engine.prompt import BYTES_PER_TOKEN, Prompt
+from depute.engine.purse import worst_case
 from depute.engine.record import Record
 
 if TYPE_CHECKING:
@@ -111,6 +112,9 @@ class Run:
             self.show(ev.Delta(text=text, thinking=thinking))
 
     def retrying(self, reason: str) -> None:
+        if self.streamed and self.prompt:  # the provider bills a reply that broke off
+            output = sum(map(len, self.streamed)) // BYTES_PER_TOKEN
+            self.tree.purse.spend(worst_case(self.model, self.prompt.tokens, output))
         self.streamed.clear()
         self.log(ev.Notice(text=self.tree.clean(reason), retry=True))
 

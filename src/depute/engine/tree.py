@@ -59,6 +59,8 @@ class Tree:
         self.check_slots = asyncio.Semaphore(limits.max_checks)
         self.merge_queues: dict[Workspace, MergeQueue] = {}
         self.runs: dict[str, Run] = {}  # the live ones
+        # By output schema: a type's own checks, which a schema cannot hold. They raise ValueError.
+        self.validators: dict[str, Callable[[object], object]] = {}
         self.streaming = False  # somebody listens to deltas
         self._secrets = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
 

@@ -12,6 +12,7 @@ from depute.core.events import (
     Event,
     Prompted,
     Replied,
+    Rerouted,
     RunFinished,
     RunStarted,
     SessionOpened,
@@ -40,6 +41,7 @@ _SPEND = f"""UPDATE runs SET turns = turns + ?, input_tokens = input_tokens + ?,
     cached_tokens = cached_tokens + ?, output_tokens = output_tokens + ?,
     usd = COALESCE(usd + ?, usd, ?) WHERE {_LATEST_START}"""
 _REVIVE = f"UPDATE runs SET status = 'running' WHERE status = 'interrupted' AND {_LATEST_START}"
+_REROUTE = f"UPDATE runs SET model = ? WHERE {_LATEST_START}"
 _FINISH = f"UPDATE runs SET status = ?, seconds = ? - started, report_seq = ? WHERE {_LATEST_START}"
 
 _encoder = msgspec.json.Encoder(enc_hook=repr)
@@ -71,7 +73,7 @@ def statements_for(session: str, events: Sequence[Event], dormant: set[str]) -> 
                 statements.append(_spend(session, run, 1, event.reply.usage))
             elif type(event) is Spent:
                 statements.append(_spend(session, run, 0, event.usage))
-            elif type(event) in (SessionOpened, RunStarted, Prompted, RunFinished):
+            elif type(event) in (SessionOpened, RunStarted, Rerouted, Prompted, RunFinished):
                 touched = True
                 statements += _milestone(session, event, last)
     if touched or events[0].seq == 1:
@@ -118,6 +120,8 @@ def _milestone(session: str, event: Event, row: int) -> list[Statement]:
             item = spec.item and column(spec.item)
             values = session, run, event.seq, spec.parent, *names, item, int(at // 86_400), at
             return [(_START, (*values, session))]
+        case Rerouted():
+            return [(_REROUTE, (event.model, session, run, session, run))]
         case Prompted(text=text, origin="user" | "parent"):
             searched = SEARCHED_OF_TOP if run == session else SEARCHED_OF_CHILD
             title = one_line(text, 120)

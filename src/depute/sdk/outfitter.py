@@ -167,13 +167,25 @@ class Outfitter:
         more = await self.hub.tools_for(grant) if self.hub else []
         key, notes = (agent, grant, *more), ""
         if agent.memory:
-            from depute.tools.memory import Memory
-
-            memory = Memory(agent, workspace=self.settings.workspace, home=self.settings.home)
-            more, notes = [*more, memory], memory.notes()
+            memory, notes = self._memory(agent, grant)
+            more = [*more, memory]
         if (kit := self._kits.get((key, notes))) is None:
             kit = self._kits[key, notes] = self._assemble(agent, grant, more, notes)
         return kit
+
+    def _memory(self, agent: AgentSpec, grant: Grant) -> tuple[Tool[Any], str]:
+        """Only a run that may edit without asking writes notes into the project."""
+        from depute.tools.memory import Memory
+
+        scopes = [agent, replace(agent, memory="local")] if agent.memory == "project" else [agent]
+        files = [
+            Memory(scope, workspace=self.settings.workspace, home=self.settings.home)
+            for scope in scopes
+        ]
+        edit = Intent("Edit", "edit", places=(self.folder.locate("notes.md"),))
+        may_edit = self.policy.judge(grant, edit).action == "allow"
+        notes = "\n".join(filter(None, (file.notes() for file in files)))
+        return files[0 if may_edit else -1], notes
 
     def _assemble(self, agent: AgentSpec, grant: Grant, more: list[Tool[Any]], notes: str) -> Kit:
         every = [*self.tools, *more]

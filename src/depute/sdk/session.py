@@ -170,9 +170,11 @@ class Session(Wiring):
         self._continues = False
         if output is None:
             return Task(agent, prompt)
-        from depute.engine.output import schema_for
+        from depute.engine.output import convert, schema_for
 
-        return Task(agent, prompt, output_schema=schema_for(output))
+        schema = schema_for(output)
+        self._desk.tree.validators[repr(schema)] = lambda value: convert(value, output)
+        return Task(agent, prompt, output_schema=schema)
 
     @property
     def _agents_may_grow(self) -> bool:

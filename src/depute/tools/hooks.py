@@ -125,13 +125,10 @@ class Hooks:
         return await asyncio.gather(*map(ask, hooks))
 
     async def _run(self, hook: Hook, request: bytes) -> _Answer:
-        import shutil
-
-        from depute.workspace import process
 
         env = process.without(self._env, self._hidden)
         env["CLAUDE_PROJECT_DIR"] = env["DEPUTE_PROJECT_DIR"] = self._cwd
-        shell = shutil.which("bash", path=env.get("PATH", os.defpath)) or "/bin/sh"
+        shell = process.installed("bash", env) or "/bin/sh"
         try:
             _matcher(hook.matcher if hook.event != "Stop" else "")
             done = await process.run(
