@@ -125,6 +125,7 @@ class Hooks:
         return await asyncio.gather(*map(ask, hooks))
 
     async def _run(self, hook: Hook, request: bytes) -> _Answer:
+        from depute.workspace import process
 
         env = process.without(self._env, self._hidden)
         env["CLAUDE_PROJECT_DIR"] = env["DEPUTE_PROJECT_DIR"] = self._cwd
