@@ -22,6 +22,7 @@ COMMANDS = {
     "trust": "Trust this project's settings",
     "doctor": "Check the set-up",
     "demo": "Take a short tour with a scripted model",
+    "completion": "Print a script for shell completion",
 }
 
 
