@@ -1,6 +1,7 @@
 """Checks, the merge queue and attempts, end to end with a scripted model."""
 
 import asyncio
+import sys
 
 import pytest
 from support.folders import commit, files_in, sh, shelf
@@ -111,6 +112,15 @@ async def test_each_items_own_check_runs_once(model, session, project, log):
         reports = [report async for report in s.map("general", "{item}", items, **how)]
     assert {report.status for report in reports} == {"completed"}
     assert sorted(log[0].read_text().splitlines()) == sorted(items) == sorted(files_in(project))
+
+
+async def test_a_quick_fix_is_not_judged_by_stale_bytecode(model, session, project):
+    commit(project)
+    model.on("Work", write("m.py", "OK = 0"), "Done", write("m.py", "OK = 1"), "Fixed")
+    async with session(mode="edit") as s:
+        check = f"{sys._base_executable} -S -c 'import m; assert m.OK'"
+        report = await s.dispatch("general", "Work", check=check, isolation="worktree")
+    assert [check.exit_code for check in report.receipt.checks] == [1, 0]
 
 
 async def test_checks_have_their_own_limit(model, session):

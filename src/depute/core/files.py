@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from contextlib import suppress
 
 
@@ -31,6 +32,9 @@ def write_atomic(
                     os.fchown(descriptor, old.st_uid, old.st_gid)
             if mode is not None:
                 os.fchmod(descriptor, mode)
+            if old and old.st_size == len(data) and int(old.st_mtime) >= int(time.time()):
+                # Python's bytecode cache, among others, knows a file by its size and its second.
+                os.utime(descriptor, (time.time(), int(old.st_mtime) + 1))
             os.fsync(descriptor)
         os.replace(draft, target)
     except BaseException:

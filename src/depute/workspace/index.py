@@ -4,7 +4,7 @@ import glob
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -17,7 +17,7 @@ from depute.workspace.git import Git, Repository, content_name, joined, split
 DEPENDENCY_FOLDERS = (".venv", "node_modules")
 # Never anybody's work, even where no ignore rule says so.
 _NEVER = (*DEPENDENCY_FOLDERS, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
-_GITLINK = "160000"
+_PLAIN = (b"H 100", b"H 120")  # a file or a link that git does look at
 _SECOND = 10**9
 
 Hides = Callable[[str], bool]
@@ -140,16 +140,17 @@ class Index:
     def _doubtful_entries(self) -> list[str]:
         """Submodules, conflicts, entries that git is told not to look at, and files that a filter
         or a line-end conversion made differ from their objects."""
-        entries = [entry.split("\t", 1) for entry in split(self.run("ls-files", "-z", "-s", "-v"))]
-        keys = "".join(f"{facts[9:49]}\n" for facts, _ in entries).encode()
+        # Each entry is "H MODE ID STAGE\tNAME", in columns of fixed width.
+        entries = self.run("ls-files", "-z", "-s", "-v").split(b"\0")[:-1]
+        keys = b"\n".join([entry[9:49] for entry in entries])
         sizes = self.git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", feed=keys)
-        doubtful = []
-        for (facts, name), size in zip(entries, sizes.splitlines(), strict=True):
-            plain = facts[0] == "H" and facts[-1] == "0" and facts[2:8] != _GITLINK
-            status = look(f"{self.root}/{name}")
-            if not (plain and status and status.st_size and size == b"%d" % status.st_size):
-                doubtful.append(name)
-        return doubtful
+        statuses = _statuses(self.root, [entry[52:] for entry in entries])
+        return [
+            os.fsdecode(entry[52:])
+            for entry, size, status in zip(entries, sizes.splitlines(), statuses, strict=True)
+            if not (entry.startswith(_PLAIN) and entry[50:51] == b"0" and size != b"0")
+            or not (status and size == b"%d" % status.st_size)
+        ]
 
     def candidates(self) -> dict[str, str | None]:
         """Files that may differ from the index, each with the content that the index has."""
@@ -159,7 +160,7 @@ class Index:
         with ThreadPoolExecutor(1) as beside:
             untracked = beside.submit(self._untracked)
             fields = split(self.run("diff-files", "-z", "--relative", "--ignore-submodules"))
-            found = dict.fromkeys(untracked.result()) | self._fresh_writes()
+            found = self._fresh_writes() | dict.fromkeys(untracked.result())
         for facts, name in zip(fields[::2], fields[1::2], strict=True):
             mode, _, key, *_ = facts[1:].split()
             found[name] = content_name(mode, key)
@@ -169,11 +170,12 @@ class Index:
         if since := self._checked_out:
             if time.time_ns() > since + 2 * _SECOND:  # from now on, git sees every write
                 self._checked_out = 0
-            for entry in split(self.run("ls-files", "-z", "-s")):
-                facts, name = entry.split("\t", 1)
-                with suppress(OSError):
-                    if os.lstat(f"{self.root}/{name}").st_ctime_ns >= since:
-                        self._suspects[name] = content_name(facts[:6], facts[7:47])
+            entries = self.run("ls-files", "-z", "-s").split(b"\0")[:-1]
+            statuses = _statuses(self.root, [entry[50:] for entry in entries])
+            for entry, status in zip(entries, statuses, strict=True):
+                if status and status.st_ctime_ns >= since:
+                    text = os.fsdecode(entry)
+                    self._suspects[text[50:]] = content_name(text[:6], text[7:47])
         return self._suspects
 
     def _settle(self) -> None:
@@ -250,6 +252,18 @@ class Index:
             tree = listed or self.git.line("mktree")
         self._last_tree = edits, tree
         return tree
+
+
+def _statuses(root: str, names: list[bytes]) -> Iterator[os.stat_result | None]:
+    folder = os.open(root, os.O_RDONLY)  # a short path is much quicker to look up
+    try:
+        for name in names:
+            try:
+                yield os.lstat(name, dir_fd=folder)
+            except OSError:
+                yield None
+    finally:
+        os.close(folder)
 
 
 def _date_ahead(index: str) -> None:
