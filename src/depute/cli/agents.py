@@ -14,6 +14,7 @@ from depute.cli.options import add_workspace
 from depute.core.errors import UsageError
 from depute.core.text import count, one_line, printable
 from depute.sdk import agent_reports
+from depute.sdk.agent_choices import ACCESS
 from depute.sdk.agents import AgentManager, Stored, find_agent
 
 _FIELD_FLAGS = {
@@ -71,7 +72,7 @@ def _add_fields(parser: argparse.ArgumentParser) -> None:
     for flag, about in _FIELD_FLAGS.items():
         parser.add_argument(f"--{flag}", help=about)
     parser.add_argument("--prompt-file", metavar="FILE", help="read the instructions from a file")
-    parser.add_argument("--access", choices=wizard.ACCESS, help="a usual set of tools")
+    parser.add_argument("--access", choices=ACCESS, help="a usual set of tools")
     parser.add_argument(
         "--set", action="append", default=[], metavar="FIELD=VALUE", help="any other field"
     )
@@ -204,7 +205,7 @@ def _check(manager: AgentManager, args: argparse.Namespace) -> int:
 
 
 def _fields(args: argparse.Namespace) -> dict[str, Any]:
-    fields: dict[str, Any] = dict(wizard.ACCESS[args.access][1]) if args.access else {}
+    fields: dict[str, Any] = dict(ACCESS[args.access][1]) if args.access else {}
     given = [(flag, getattr(args, flag.replace("-", "_"))) for flag in _FIELD_FLAGS]
     for pair in args.set:
         key, equals, value = pair.partition("=")

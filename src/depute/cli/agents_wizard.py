@@ -4,26 +4,10 @@ import os
 import signal
 from typing import Any
 
-from depute.agents.tool_names import EDIT, READ
 from depute.core.errors import UsageError
 from depute.core.text import printable
+from depute.sdk.agent_choices import ACCESS, MODELS, PLACES
 from depute.sdk.agents import AgentManager, Place, Stored
-
-ACCESS: dict[str, tuple[str, dict[str, Any]]] = {
-    "read": ("Read only", {"tools": [*READ, "Skill"], "readOnly": True}),
-    "run": ("Read and run commands", {"tools": [*READ, "Skill", "Bash"], "readOnly": None}),
-    "edit": (
-        "Read, edit and run commands",
-        {"tools": [*READ, *EDIT, "Skill", "Bash", "TodoWrite"], "readOnly": None},
-    ),
-}
-_MODELS = {
-    "inherit": "The same as its parent",
-    "instant": "Fast and cheap",
-    "default": "Your default model",
-    "high": "Stronger",
-    "max": "The strongest",
-}
 
 
 def interview(
@@ -49,9 +33,8 @@ def interview(
         levels = {key: about for key, (about, _) in ACCESS.items()}
         fields = fields | ACCESS[_choose("What may it touch?", levels)][1]
     if "model" not in fields:
-        fields["model"] = _choose("Which model? You can also type provider/name.", _MODELS, "/")
-    places = {"project": "This project, in .depute/agents", "user": "All your projects"}
-    place = place or ("user" if _choose("Where should it be saved?", places) == "user" else None)
+        fields["model"] = _choose("Which model? You can also type provider/name.", MODELS, "/")
+    place = place or ("user" if _choose("Where should it be saved?", PLACES) == "user" else None)
     print()
     return fields, place or "project"
 

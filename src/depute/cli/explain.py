@@ -3,14 +3,13 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
 
 import msgspec
 
 from depute.cli.options import add_workspace
 from depute.core.grant import MODES
 from depute.core.text import printable
-from depute.sdk.explain import Explanation, explain
+from depute.sdk.explain import explain, explanation_lines
 from depute.sdk.outfitter import Outfitter
 from depute.sdk.settings import load_settings
 
@@ -40,35 +39,9 @@ async def main(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(msgspec.to_builtins(explanation)))
     else:
-        print(printable("\n".join(_lines(explanation))))
+        print(printable("\n".join(explanation_lines(explanation))))
     return 0
 
 
 def _warn(text: str) -> None:
     print(f"depute: {printable(text)}", file=sys.stderr)
-
-
-def _lines(it: Explanation) -> Iterator[str]:
-    yield (
-        f"{it.agent} is available." if it.available else f"{it.agent} is not available. {it.reason}"
-    )
-    effort = f", effort {it.effort}" if it.effort else ""
-    declared = "inherits" if it.declared_tools is None else ", ".join(it.declared_tools) or "none"
-    rows = [
-        ("File", it.path),
-        ("Model", f"{it.declared_model or 'inherit'} -> {it.model or 'none'}{effort}"),
-        ("", it.model_note),
-        ("Mode", it.mode + (", read-only: commands may only observe" if it.read_only else "")),
-        ("Declares", declared),
-        ("Gets", ", ".join(it.tools) or "no tools"),
-        ("Servers", ", ".join(it.mcp_servers)),
-        ("Skills", ", ".join(it.skills)),
-        *(("Bound", bound) for bound in it.bounds),
-        *(("Warning", warning) for warning in it.warnings),
-    ]
-    yield ""
-    yield from (f"{label:9} {value}" for label, value in rows if value)
-    if it.missing:
-        yield "\nMissing"
-        width = min(max(len(item.tool) for item in it.missing), 24)
-        yield from (f"  {item.tool:{width}}  {item.reason}" for item in it.missing)

@@ -4,28 +4,19 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypedDict
 from unicodedata import east_asian_width
 
-from depute.core.journal import Figures, SessionRow
+from depute.core.journal import SessionRow
 from depute.core.labels import cost_label, duration_label, status_label, status_mark, usage_label
-from depute.core.messages import Usage
 from depute.core.report import Report
 from depute.core.text import count, one_line, printable
+from depute.sdk.costs import Costs
 from depute.sdk.transcript import Step, receipt_lines
 
 CHILDREN = 40  # shown under one parent
 LINES = 12  # shown of a result, or of one part of a receipt
 
 _SENDERS = {"user": "User", "parent": "Parent", "child": "Child's report", "harness": "depute"}
-
-
-class Cost(TypedDict):
-    runs: int
-    usage: Usage
-
-
-Costs = dict[str, dict[str, Cost]]
 
 
 def listing(rows: Sequence[SessionRow]) -> str:
@@ -73,16 +64,6 @@ def tree(report: Report, seconds: Mapping[str, float], everything: bool) -> str:
             yield f"{indent}└─ {hidden:,} more", "", "", "", "", ""
 
     return _table(list(rows(report, "", "")), right=(2, 3, 4))
-
-
-def costs_by(figures: Sequence[Figures]) -> Costs:
-    costs: Costs = {"by_agent": {}, "by_model": {}}
-    for each in sorted(figures, key=lambda each: (-(each.usage.usd or 0), -each.usage.tokens)):
-        for kind, name in (("by_agent", each.agent), ("by_model", each.model)):
-            cost = costs[kind].setdefault(name, Cost(runs=0, usage=Usage()))
-            cost["runs"] += each.calls
-            cost["usage"] += each.usage
-    return costs
 
 
 def cost_tables(costs: Costs) -> str:

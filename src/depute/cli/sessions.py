@@ -9,6 +9,7 @@ from depute.cli.confirm import add_yes, confirmed
 from depute.core.errors import UsageError
 from depute.core.files import write_atomic
 from depute.core.text import count, one_line
+from depute.sdk.costs import costs_by
 from depute.sdk.export import to_json, with_transcripts
 from depute.sdk.history import History
 from depute.sdk.settings import find_homes
@@ -86,7 +87,7 @@ async def _show(history: History, args: argparse.Namespace) -> int:
     session, report = await history.session(run), await history.report(run)
     told = list(report.walk()) if args.all else [report]
     steps = {each.id: await history.transcript(each.id) for each in told}
-    costs = session_text.costs_by(await history.journal.costs(run))
+    costs = costs_by(await history.journal.costs(run))
     if args.json:
         print(to_json(with_transcripts(report, steps) | {"session": session, "cost": costs}))
         return 0

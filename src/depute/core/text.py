@@ -34,4 +34,8 @@ def count(number: int, noun: str) -> str:
 
 def visible(text: str) -> str:
     """Like `printable`, but nothing is hidden: what a person approves must be shown whole."""
-    return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+    def spell(found: re.Match[str]) -> str:
+        return found[0] if found[0].isprintable() else ascii(found[0])[1:-1]
+
+    return re.sub(r"[^ -~\n\t]", spell, text.replace("\r\n", "\n"))

@@ -14,6 +14,7 @@ from depute.engine.mapping import Map, unstarted
 from depute.engine.record import Record, replay
 from depute.engine.run import Run
 from depute.engine.tree import Tree
+from depute.engine.window import open_prompt, shrink
 from depute.policy.budget import Budget
 
 
@@ -164,6 +165,18 @@ class Desk:
         finally:
             self._leave()
         await self.settled()
+
+    async def compact(self) -> int:
+        """Summarise the top run's context, as a request of its own."""
+        with self._request() as top:
+            try:
+                await top.model.ready()
+                top.window = top.model.info.context_window
+                top.kit = await self.tree.host.equip(top)
+                await shrink(top, summarise=True)
+            except Halt as halt:
+                raise UsageError(halt.error) from None
+            return (await open_prompt(top)).tokens
 
     def interrupt(self) -> None:
         """Stop everything, in a way that `resume` can carry on."""

@@ -17,7 +17,7 @@ from depute.workspace.undo import net, reversal
 class RunChanges:
     def __init__(self, run: str, events: list[ev.Event], folder: Folder) -> None:
         self.run = run
-        self._folder = folder
+        self._folder, self._events = folder, events
         self._specs: dict[str, ev.RunSpec] = {}
         self._within: str | None = None  # the run in whose worktree it was dispatched
         self.changes: list[Change] = []
@@ -41,6 +41,23 @@ class RunChanges:
         opened = [event.workspace for event in events if isinstance(event, ev.SessionOpened)]
         workspace = opened[-1] if opened else str(settings.workspace)
         return cls(run, events, session_folder(settings.home, settings.env, session, workspace))
+
+    def requests(self) -> dict[int, Self]:
+        """The same, for each user request that changed something, by its `seq`, oldest first."""
+        starts = [event for event in self._events if isinstance(event, ev.RunStarted)]
+        parts: dict[int, list[ev.Event]] = {}
+        part: list[ev.Event] = []
+        began = 0
+        for event in self._events:
+            if isinstance(event, ev.Requested):
+                part = []
+                began = event.seq
+            elif isinstance(event, ev.Merged | ev.Accounted | ev.CallFinished):
+                part.append(event)
+                if (event.outcome if isinstance(event, ev.CallFinished) else event).changes:
+                    parts[began] = part
+        each = {n: type(self)(self.run, [*starts, *p], self._folder) for n, p in parts.items()}
+        return {began: request for began, request in each.items() if request.changes}
 
     @property
     def uncertain(self) -> list[str]:

@@ -1,5 +1,6 @@
 """An agent's stored definition against what it would get, by the code that decides at run time."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -189,3 +190,29 @@ def _bounds(grant: Grant, tools: list[str]) -> list[str]:
         for rules, layer in bounds.scopes:
             lines.append(f"only {', '.join(rule.text for rule in rules)}, by {layer.origin}")
     return list(dict.fromkeys(lines))
+
+
+def explanation_lines(it: Explanation) -> Iterator[str]:
+    yield (
+        f"{it.agent} is available." if it.available else f"{it.agent} is not available. {it.reason}"
+    )
+    effort = f", effort {it.effort}" if it.effort else ""
+    declared = "inherits" if it.declared_tools is None else ", ".join(it.declared_tools) or "none"
+    rows = [
+        ("File", it.path),
+        ("Model", f"{it.declared_model or 'inherit'} -> {it.model or 'none'}{effort}"),
+        ("", it.model_note),
+        ("Mode", it.mode + (", read-only: commands may only observe" if it.read_only else "")),
+        ("Declares", declared),
+        ("Gets", ", ".join(it.tools) or "no tools"),
+        ("Servers", ", ".join(it.mcp_servers)),
+        ("Skills", ", ".join(it.skills)),
+        *(("Bound", bound) for bound in it.bounds),
+        *(("Warning", warning) for warning in it.warnings),
+    ]
+    yield ""
+    yield from (f"{label:9} {value}" for label, value in rows if value)
+    if it.missing:
+        yield "\nMissing"
+        width = min(max(len(item.tool) for item in it.missing), 24)
+        yield from (f"  {item.tool:{width}}  {item.reason}" for item in it.missing)

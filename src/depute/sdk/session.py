@@ -13,11 +13,14 @@ from depute.core.agent import AgentSpec, Isolation, Task
 from depute.core.errors import ToolError, UsageError
 from depute.core.grant import MODES, Mode
 from depute.core.messages import Image
+from depute.core.model import Model
 from depute.core.report import Report
 from depute.engine.approvals import Decision
 from depute.engine.halt import Halt
 from depute.engine.mapping import MAX_ITEMS
 from depute.engine.tree import briefing
+from depute.policy.budget import Budget
+from depute.policy.grants import why_not_named
 from depute.sdk import options
 from depute.sdk.child import Child, typed
 from depute.sdk.feed import Listener
@@ -61,6 +64,8 @@ class Session(Wiring):
             check=check or task.agent.check,
         )
         named = [] if desk.spec.grant.depth else self.outfitter.offer.mentioned(prompt)
+        if self.settings.nested and why_not_named(desk.spec.grant, "Agent"):
+            named = []  # whoever wrote the prompt is an agent too
         owed = [Task(agent, prompt) for agent in named if not self._barred(agent)]
         return Child(desk, desk.say(briefing(task), tuple(images), owed), output)
 
@@ -151,6 +156,10 @@ class Session(Wiring):
             self._continues = False
         self._check_sandbox()
         desk = self._desk
+        if desk.record and "default" in self._options.get("models", {}):
+            # The model may be the very reason that it stopped.
+            model, effort = desk.spec.model, desk.spec.effort
+            desk.record.spec = replace(desk.record.spec, model=model, effort=effort)
         try:
             await desk.resume(past, self._agents_may_grow, retry_failed)
         except asyncio.CancelledError:
@@ -160,6 +169,16 @@ class Session(Wiring):
         report = desk.record and desk.record.report
         assert report
         return report
+
+    async def compact(self) -> int:
+        """Replace the top agent's conversation with a summary. Returns its new size in tokens."""
+        if self._desk.busy:
+            raise UsageError("The session is still working.")
+        if not (self._desk.record and self._desk.record.turns):
+            raise UsageError("There is nothing to compact yet.")
+        tokens = await self._desk.compact()
+        await self._writer.committed()
+        return tokens
 
     def _task(self, agent: AgentSpec, prompt: str, output: Any) -> Task:
         if not prompt.strip():
@@ -236,6 +255,16 @@ class Session(Wiring):
     def report(self) -> Report | None:
         """The top run's, for the latest request. None while that is under way."""
         return self._desk.record.report if self._desk.record else None
+
+    @property
+    def model(self) -> Model:
+        """The top agent's, from its next start."""
+        return self.outfitter.model(self._desk.spec.model, self._desk.spec.effort)
+
+    @property
+    def budget(self) -> Budget:
+        """What the latest request has spent, and may spend."""
+        return self._desk.tree.purse.budget
 
     @property
     def busy(self) -> bool:

@@ -13,6 +13,7 @@ import msgspec
 
 from depute.core.errors import UsageError
 from depute.core.files import write_atomic
+from depute.core.grant import Mode
 from depute.sdk.settings_file import changing, read_table
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ class Consent(msgspec.Struct, omit_defaults=True):
     workspace: str = ""
     trusted: dict[str, str] | None = None  # each power's digest, by name. None: never trusted
     allow: list[str] = []
+    asked: bool = False  # the terminal UI has offered trust, and does not again
+    mode: Mode | None = None  # in which the terminal UI starts here
 
 
 def read_consent(home: Path, workspace: Path) -> Consent:
@@ -46,6 +49,14 @@ def grant_trust(settings: "Settings", digests: Mapping[str, str]) -> None:
     with changing(_consent_path(settings.home, settings.workspace)):
         consent = read_consent(settings.home, settings.workspace)
         consent.trusted = dict(digests)
+        _save(settings, consent)
+
+
+def remember_choice(settings: "Settings", mode: Mode | None = None) -> None:
+    """Note that the user was asked about this workspace, and the mode that they chose for it."""
+    with changing(_consent_path(settings.home, settings.workspace)):
+        consent = read_consent(settings.home, settings.workspace)
+        consent.asked, consent.mode = True, mode or consent.mode
         _save(settings, consent)
 
 

@@ -19,11 +19,12 @@ from depute.engine.desk import Desk
 from depute.engine.purse import OnLimit, Purse
 from depute.engine.tree import Tree
 from depute.policy.bounds import bounds_of
-from depute.sdk import options
+from depute.sdk import options, telemetry
 from depute.sdk.feed import Feed
 from depute.sdk.history import open_journal
 from depute.sdk.outfitter import Outfitter
 from depute.sdk.settings import Settings, find_homes, load_settings
+from depute.sdk.settings_merge import merge
 from depute.sdk.trust import remember_rules
 
 E = TypeVar("E")
@@ -106,6 +107,8 @@ class Wiring:
         async with AsyncExitStack() as exits:
             self._exits = exits
             self._home = find_homes(self._env, self._home)[0]
+            if telemetry.wanted(env := os.environ if self._env is None else self._env):
+                await exits.enter_async_context(telemetry.traced(self._feed, env, self._warn))
             self._journal = self._open_journal()
             exits.push_async_callback(self._journal.aclose)
             exits.callback(self._feed.close)
@@ -175,6 +178,26 @@ class Wiring:
         self._wire()
         self._past = []
 
+    async def reload(self, settings: Mapping[str, Any] | None = None) -> None:
+        """Read settings, trust and agents again, between requests. `settings` outrank the files.
+
+        If that raises, the session stays as it was.
+        """
+        await self._writer.committed()
+        past = await self._journal.events(self.id, below=True)
+        if self._desk.busy:
+            raise UsageError("The session is still working.")
+        given, outfitter = self._options, self.outfitter
+        self._options, self._past = merge(given, options.as_table(settings)), past
+        try:
+            self._wire()
+        except BaseException:
+            self._options, self.outfitter = given, outfitter
+            raise
+        finally:
+            self._past = []
+        await outfitter.aclose()
+
     def _outfit(self) -> Outfitter:
         settings = load_settings(
             self._workspace or ".",
@@ -183,6 +206,8 @@ class Wiring:
             home=self._home,
             config_from=self._config_from,
         )
+        if settings.refusal:
+            raise UsageError(settings.refusal)
         if self._past and settings.config.models.default is None:
             tiers = replace(settings.config.models, default=self._earlier_spec().model)
             settings = replace(settings, config=replace(settings.config, models=tiers))
