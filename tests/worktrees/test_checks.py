@@ -59,11 +59,29 @@ async def test_a_check_needs_the_dispatchers_grant_and_not_the_childs(model, ses
     model.on("Work", write("a"), "Done")
     async with session(mode="edit") as s:
         assert (await s.dispatch("editor", "Work", check="test -e a")).status == "completed"
-    for terms in ({"mode": "edit", "deny": ["Bash(make:*)"]}, {"mode": "ask"}):
+    for terms in ({"mode": "edit", "deny": ["Bash(git:*)"]}, {"mode": "ask"}):
         async with session(**terms) as s:
-            report = await s.dispatch("general", "Never", check="make test")
+            report = await s.dispatch("general", "Never", check="git gc")
         assert (report.status, report.receipt.denied[0].tool) == ("failed", "Bash")
     assert not model.sent("Never")
+
+
+@pytest.mark.parametrize(
+    ("check", "reason"),
+    [("no-such-tester -q", "not installed"), ("echo 'a", "EOF"), (" ", "empty")],
+)
+async def test_a_check_that_could_never_run_is_refused_first(model, session, check, reason):
+    async with session(mode="edit") as s:
+        report = await s.dispatch("general", "Never", check=check)
+    assert report.status == "failed"
+    assert reason in report.error
+    assert not model.requests
+
+
+async def test_the_child_may_write_its_checks_program(model, session):
+    model.on("Work", call("Bash", command="echo true > t; chmod +x t"), "Done")
+    async with session(mode="edit") as s:
+        assert (await s.dispatch("general", "Work", check="./t")).status == "completed"
 
 
 async def test_one_approval_covers_every_run_of_a_check(model, session):

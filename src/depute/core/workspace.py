@@ -64,6 +64,9 @@ class Workspace(Protocol):
     async def release(self, run: str) -> None:
         """End the processes that a run started, and drop what it held."""
 
+    async def why_unrunnable(self, command: str) -> str | None:
+        """Why a command could never run, such as a syntax error. It is not run to find out."""
+
     async def check(
         self, command: str, *, owner: str, view: View, read_only: bool, timeout: float
     ) -> Ran:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from depute.core import events as ev
 from depute.core.tasks import to_the_end
+from depute.engine.checks import waiting
 from depute.engine.halt import Halt
 from depute.engine.record import Record
 from depute.engine.run import Run
@@ -17,10 +18,9 @@ async def compete(run: Run) -> None:
     if run.spec.fork_at is not None:
         raise Halt("failed", "Not started: a fork cannot have attempts.")
     run.contest = asyncio.Lock()
-    run.leave_slot()
     resumable = False
     try:
-        with run.clock_paused(ancestors=False):
+        with waiting(run):
             if run.resuming:
                 _resume(run)
             while record.inbox or run.children:

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 from depute.core import events as ev
 from depute.core.errors import Denied
 from depute.core.grant import Grant
+from depute.core.inheritance import bequest
 from depute.core.report import Command
 from depute.core.text import clip, one_line
 from depute.core.tool import Intent, Permit
@@ -42,6 +45,15 @@ def dispatcher_grant(run: Run) -> Grant:
     return replace(run.outer_grant, withheld=())
 
 
+@contextmanager
+def waiting(run: Run) -> Iterator[None]:
+    """While it waits for a check or a merge, a run holds no slot and its clock stands still."""
+    run.leave_slot()
+    run.show(ev.Phase(phase="waiting"))
+    with run.clock_paused(ancestors=False):
+        yield
+
+
 class Check:
     def __init__(self, run: Run, command: str) -> None:
         self.command = command
@@ -50,6 +62,12 @@ class Check:
         self._run = run
         self._permit = Permit()
         self._approved_untrusted: bool | None = None
+
+    async def admit(self) -> None:
+        """Raise Halt if it could never run, before any work is wasted on it."""
+        if reason := await self._run.workspace.why_unrunnable(self.command):
+            raise Halt("failed", f"The check `{one_line(self.command)}` cannot run: {reason}.")
+        await self.authorise()
 
     async def authorise(self) -> None:
         """One yes covers every time that it runs, unless the run has read untrusted text since."""
@@ -72,6 +90,7 @@ class Check:
         timeout = run.spec.timeout or TIMEOUT
         async with tree.check_slots:
             await tree.writer.committed()
+            bequest.set(run.terms)  # the task may be a map's, or the merge queue's
             ran = await folder.check(
                 self.command,
                 owner=f"{run.id}-check",
@@ -90,8 +109,7 @@ class Check:
         while True:
             await work(run)
             await self.authorise()
-            run.leave_slot()
-            with run.clock_paused(ancestors=False):
+            with waiting(run):
                 self.record(result := await self.run_in(run.workspace))
             if not result.passed:
                 self.send_back(result)

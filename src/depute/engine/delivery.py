@@ -22,7 +22,7 @@ async def deliver(run: Run) -> None:
         return
     check = Check(run, with_item(spec.check, spec.item)) if spec.check else None
     if check:
-        await check.authorise()  # before any work, which would be wasted on a check that cannot run
+        await check.admit()
     if spec.isolation:
         await Isolation(run, check).deliver()
     elif check:

@@ -13,7 +13,7 @@ from depute.core.tasks import to_the_end
 from depute.core.text import clip, count
 from depute.core.tool import Change, Intent
 from depute.core.workspace import Work, Worktree
-from depute.engine.checks import Check, Result, dispatcher_grant
+from depute.engine.checks import Check, Result, dispatcher_grant, waiting
 from depute.engine.digest import some
 from depute.engine.gate import authorise
 from depute.engine.halt import Halt
@@ -81,8 +81,7 @@ class Isolation:
             await work(run)
             if check:
                 await check.authorise()
-            run.leave_slot()
-            with run.clock_paused(ancestors=False):
+            with waiting(run):
                 self._work = done = await self._snapshot()
                 fate = await self._offer(done, queue)
             if fate is None:

@@ -85,7 +85,7 @@ class Map:
             from depute.engine.checks import Check
 
             try:
-                await (check := Check(self._parent, self._final_check)).authorise()
+                await (check := Check(self._parent, self._final_check)).admit()
             except Halt as refusal:
                 self.stopped, check = Halt("failed", f"Not started. {refusal.error}"), None
         if self._key not in self._parent.record.maps:

@@ -44,6 +44,10 @@ class Entry(Struct, eq=False):
         if not self.fate.done():
             self.fate.set_result(fate)
 
+    def fail(self, error: BaseException) -> None:
+        if not self.fate.done():
+            self.fate.set_exception(error)
+
 
 class _Left(Exception):
     """An entry left the batch, so the rest must be merged and checked without it."""
@@ -109,8 +113,7 @@ class MergeQueue:
             pass
         except Exception as error:
             for entry in batch:
-                if not entry.fate.done():
-                    entry.fate.set_exception(error)
+                entry.fail(error)
 
     async def _stack(self, batch: list[Entry]) -> tuple[str, dict[Entry, str]]:
         """The folder's tree, and the tree after each entry that merges onto those before it."""
@@ -166,10 +169,6 @@ class MergeQueue:
         except Outdated as error:
             entry.outdated.append((now, Conflict(tuple(error.paths))))
             raise _Left from None
-        except Exception as error:
-            if not entry.fate.done():
-                entry.fate.set_exception(error)
-            raise _Left from None
         entry.settle(None)
 
     @staticmethod
@@ -179,5 +178,8 @@ class MergeQueue:
         entry.busy = step = asyncio.ensure_future(work(argument))
         await asyncio.wait([step])
         if step.cancelled():
+            raise _Left
+        if (error := step.exception()) and not isinstance(error, Outdated):
+            entry.fail(error)
             raise _Left
         return step.result()

@@ -97,10 +97,13 @@ class Changes:
         earlier, self._reported = self._reported, {}
         found: list[Change] = []
 
+        def hides(name: str) -> bool:
+            return all(each.hides(name) for each in views)
+
         def scan() -> None:
-            found.extend(scanner.scan(lambda name: all(each.hides(name) for each in views)))
+            found.extend(scanner.scan(hides))
             if watches and scanner.index.git.program:
-                scanner.index.git.own(change.before for change in found)
+                scanner.index.git.own(each.before for each in found if not hides(each.path))
 
         try:
             await offload(scan)

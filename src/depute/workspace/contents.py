@@ -45,7 +45,10 @@ class Contents:
         if not (status := look(path)):
             return None
         if stat.S_ISLNK(status.st_mode):
-            mode, data = LINK, os.fsencode(os.readlink(path))
+            try:
+                mode, data = LINK, os.fsencode(os.readlink(path))
+            except OSError:
+                return self.keep(path, store=store, largest=largest)  # it has just been replaced
         elif status.st_size > largest:
             return stamp(status)
         else:

@@ -128,6 +128,11 @@ class Folder:
         if "shell" in self.__dict__:
             await self.shell.release(run)
 
+    async def why_unrunnable(self, command: str) -> str | None:
+        from depute.workspace.preflight import why_unrunnable
+
+        return await why_unrunnable(command, self.workspace.guard.root, self.env)
+
     async def check(
         self, command: str, *, owner: str, view: View, read_only: bool, timeout: float
     ) -> Ran:

@@ -157,9 +157,10 @@ class Index:
         if not self.git.program:
             return dict.fromkeys(self._walk())
         self._settle()
+        here = ["."] if self.prefix else []
         with ThreadPoolExecutor(1) as beside:
             untracked = beside.submit(self._untracked)
-            fields = split(self.run("diff-files", "-z", "--relative", "--ignore-submodules"))
+            fields = split(self.run("diff-files", "-z", "--relative", "--ignore-submodules", *here))
             found = self._fresh_writes() | dict.fromkeys(untracked.result())
         for facts, name in zip(fields[::2], fields[1::2], strict=True):
             mode, _, key, *_ = facts[1:].split()
