@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import scripted
 from support.folders import commit, files_in, git_state, sh, shelf
-from support.scripted import call, finish
+from support.scripted import agent, call, finish
 
 CRASHING = os.path.join(os.path.dirname(scripted.__file__), "crashing.py")
 SEEDS = range(int(os.environ.get("CRASH_SEEDS", 6)))
@@ -76,6 +76,17 @@ async def test_every_change_is_in_the_workspace_or_recoverable(model, cli, proje
     assert files["mine"] == "untracked\n"
     assert not [name for name in files if name.startswith(".")]
     assert git_state(project) == state
+
+
+@pytest.mark.parametrize("step", [30, 90])
+async def test_attempts_land_once_across_a_crash(model, cli, project, step):
+    commit(project)
+    model.on("Main", agent("Try", "general", attempts=3, check="true"), "Done")
+    model.on("Try", until_done("rm -f won*; mktemp wonXXXXXX"))
+    assert (await crash(project, "/", step, "run", "Main", "--mode", "edit")).status == -9
+    top = (await cli("resume", "--json")).json
+    assert top["children"][0]["receipt"]["merge"]["status"] == "merged"
+    assert len(files_in(project)) == 1
 
 
 @pytest.mark.parametrize("afterwards", ["run", "delete"])

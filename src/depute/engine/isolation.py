@@ -62,6 +62,8 @@ class Isolation:
         try:
             if worktree := await outer.reopen(run.id, run.view):
                 run.workspace = self._worktree = worktree
+                if worktree.notes.get("landing") or worktree.notes.get("landed"):
+                    self._stop_rivals()  # it had won, though the record may not say so
                 return
             earlier = await self._trees.shelved(run.id) if run.record.turns else None
             now = await outer.snapshot(run.view)
@@ -102,6 +104,9 @@ class Isolation:
 
     async def _offer(self, done: Work, queue: MergeQueue) -> Fate:
         run, check = self._run, self._check
+        if self._worktree.notes.get("landed") == done.tree.encode():
+            await to_the_end(self._apply(()))  # before a crash, and others may have built on it
+            return None
         if (redo := self._redo) and redo.handed == done.tree:
             return Conflict(redo.paths)  # landing this would land only a part of its work
         contest = run.parent.contest if run.parent else None
@@ -119,11 +124,15 @@ class Isolation:
                 fate = await queue.submit(
                     Entry(done, self._worktree, view, check, alone, self._land)
                 )
-            if contest and run.parent and fate is None:
-                for rival in run.parent.children.values():
-                    if rival is not run:
-                        rival.stop(Halt("cancelled", "Another attempt succeeded first."))
+            if fate is None:
+                self._stop_rivals()
         return fate
+
+    def _stop_rivals(self) -> None:
+        if (parent := self._run.parent) and parent.contest:
+            for rival in parent.children.values():
+                if rival is not self._run:
+                    rival.stop(Halt("cancelled", "Another attempt succeeded first."))
 
     async def _land(self, changes: Sequence[Change]) -> None:
         run = self._run
@@ -151,8 +160,11 @@ class Isolation:
         elif landing := worktree.notes.get("landing"):  # it was applied just before a crash
             changes = msgspec.json.decode(landing, type=list[Change])
         self._landed = True
-        self._run.log(ev.Merged(merge=Merge("merged"), changes=self._storable(changes)))
+        if changes or not worktree.notes.get("landed"):
+            self._run.log(ev.Merged(merge=Merge("merged"), changes=self._storable(changes)))
+        await worktree.note("landed", self._work and self._work.tree.encode())
         await self._run.tree.writer.committed()
+        await worktree.note("landing", None)
         await self._clear_shelf(changes)
 
     def _storable(self, changes: Sequence[Change]) -> tuple[Change, ...]:
@@ -175,7 +187,7 @@ class Isolation:
         if combined.conflicts:
             await self._trees.shelve(run.id, done)
         if self._landed:
-            await self._worktree.note("landing", None)
+            await self._worktree.note("landed", None)
             await self._worktree.note("redo", None)
         await to_the_end(self._move(done, Work(now, combined.tree), combined.conflicts))
         if self._conflict and not combined.conflicts:
