@@ -58,12 +58,12 @@ class Shell:
         borrowed: Sequence[str] = (),
     ) -> None:
         self._config = config.sandbox
-        self._env = {"PATH": os.defpath} | without(env, hidden_variables) | _UNATTENDED
+        self.env = {"PATH": os.defpath} | without(env, hidden_variables) | _UNATTENDED
         self._jobs: dict[str, set[Job]] = {}
         site = Site(
             root=root,
             config=config,
-            env=self._env,
+            env=self.env,
             home=home,
             user_home=user_home,
             mount=mount,
@@ -75,7 +75,7 @@ class Shell:
     @property
     def sandboxed(self) -> bool:
         """Whether depute's own sandbox is in use."""
-        return self._config.kind == "auto" and not sandbox_problem(self._config, self._env)
+        return self._config.kind == "auto" and not sandbox_problem(self._config, self.env)
 
     async def run(
         self,
@@ -145,7 +145,7 @@ class Shell:
     async def _launch(
         self, command: str, owner: str, view: View, read_only: bool, access: Access, serves: bool
     ) -> AsyncIterator[Launch]:
-        argv = [installed("bash", self._env) or "/bin/sh", "-c", command]
+        argv = [installed("bash", self.env) or "/bin/sh", "-c", command]
         planner = self.enclosure.planner
         if self.sandboxed and (read_only or access != "host"):
             network = not read_only and (access == "network" or self._config.network)
@@ -154,7 +154,7 @@ class Shell:
             ) as launch:
                 yield launch
             return
-        env = self._env | {"PWD": planner.root}
+        env = self.env | {"PWD": planner.root}
         if read_only:
             found = await offload(planner.survey, view, planner.root)
             nested = [f"{planner.root}/{one.path}" for one in found if one.path.endswith("/.git")]

@@ -71,6 +71,8 @@ def wrap(layout: Layout, loopback: "Loopback | None" = None) -> list[str]:
     if os.getuid() == 0 and os.stat(layout.mounts[layout.cwd].source).st_uid != 0:
         # Root in a container, on a user's checkout. Read-only mounts hold all the same.
         argv += ["--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER"]
+    if layout.nests and os.getuid() == 0:
+        argv += ["--cap-add", "CAP_SETFCAP"]  # root, unlike a user, needs it for a user namespace
     seal = []
     for path, mount in layout.ordered():
         if mount.kind == "empty":

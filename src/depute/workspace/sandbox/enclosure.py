@@ -6,7 +6,7 @@ async with enclosure.wrap(argv, owner=run_id, view=view, network=True) as launch
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -51,6 +51,7 @@ class Enclosure:
         read_only: bool = False,
         network: bool = False,
         serves: bool = False,
+        adjust: Callable[[Layout], None] | None = None,
     ) -> AsyncIterator[Launch]:
         """`serves`: the owner's later programs must be able to reach this one on loopback."""
         planner = self.planner
@@ -62,6 +63,8 @@ class Enclosure:
                 held.enter_context(placeholders.placeholders(planner.root))
             planning = offload(planner.plan, view, temp, read_only=read_only, network=network)
             layout = await asyncio.shield(planning)  # a cancel need not wait for a long first walk
+            if adjust:
+                adjust(layout)
             async with self._preparing:
                 await self._spare_hidden_files_from_git(layout)
                 if serves and MOUNTS and not network and owner not in self._loopbacks:

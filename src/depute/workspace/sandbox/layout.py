@@ -29,6 +29,7 @@ class Layout(Struct):
     network: bool
     mounts: dict[str, Mount] = {}
     hidden: list[str] = []  # the secret and denied names that `mounts` cover
+    nests: bool = False  # the program starts a sandbox of its own
 
     def add(self, kind: Kind, path: str, source: str | None = None) -> None:
         self.mounts[path] = Mount(kind, source or path)

@@ -29,6 +29,11 @@ _CREDENTIAL = (
 )
 
 
+def without_credentials(env: Mapping[str, str], network: bool) -> dict[str, str]:
+    dropped = re.compile(_CREDENTIAL if network else f"{_CREDENTIAL}|^(HTTPS?|ALL)_PROXY$")
+    return {name: value for name, value in env.items() if not dropped.search(name)}
+
+
 class Site(Struct, frozen=True, kw_only=True):
     """A folder that commands run in, and its surroundings."""
 
@@ -65,9 +70,8 @@ class Planner:
         above = [around.top] if around and around.top not in (self._workspace, *self._homes) else []
         for path in (*above, *self._paths(site.config.sandbox.readable)):
             layout.add("read", path)
-        for path in (*shared, *self._paths(site.config.sandbox.writable)):
-            if not (site.mount and below(self._workspace, path)):
-                layout.add("read" if read_only else "write", path)
+        for path in self.writable:
+            layout.add("read" if read_only else "write", path)
         layout.add("read" if read_only else "write", self.cwd, self.root)
         for name in self._borrowed:
             if os.path.isdir(source := f"{self._workspace}/{name}"):
@@ -91,6 +95,13 @@ class Planner:
         if folder not in self._trees:
             self._trees[folder] = tree_at(folder)
         return self._trees[folder].survey(view, prefix)
+
+    @property
+    def writable(self) -> list[str]:
+        """The folders besides the workspace that settings let commands write."""
+        site = self._site
+        paths = self._paths((*site.config.permissions.add_dirs, *site.config.sandbox.writable))
+        return [path for path in paths if not (site.mount and below(self._workspace, path))]
 
     @cached_property
     def _cache(self) -> str:
@@ -116,8 +127,7 @@ class Planner:
         return [path for path in real if os.path.exists(path)]
 
     def _environment(self, temp: str, network: bool) -> dict[str, str]:
-        dropped = re.compile(_CREDENTIAL if network else f"{_CREDENTIAL}|^(HTTPS?|ALL)_PROXY$")
-        env = {name: value for name, value in self._site.env.items() if not dropped.search(name)}
+        env = without_credentials(self._site.env, network)
         env["TMPDIR"] = "/tmp" if MOUNTS else temp
         env.setdefault("UV_LINK_MODE", "copy")  # the cache is on another mount
         if not MOUNTS:
