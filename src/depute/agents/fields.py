@@ -214,6 +214,7 @@ _READERS: dict[str, Reader] = {
     "maxspawndepth": _set("max_spawn_depth", whole_number),
     "runtime": programs.read_runtime,
     "command": programs.read_command,
+    "credentials": programs.read_credentials,
     "hooks": programs.read_hooks,
     "isolation": _set("isolation", lambda v: choice(v, {"worktree": "worktree", "none": None})),
     "check": _set("check", text),

@@ -33,6 +33,16 @@ def read_command(draft: Draft, value: Any) -> None:
     draft.values["command"] = tuple(map(text, words))
 
 
+def read_credentials(draft: Draft, value: Any) -> None:
+    if not draft.trusted:
+        draft.warnings.append(f"`credentials` {_UNTRUSTED}")
+        return
+    listed = names(value)
+    if listed is None or not all(x.isidentifier() or x.startswith(("/", "~/")) for x in listed):
+        raise NotUnderstood("a list of variables, and of paths that start with ~/ or /")
+    draft.values["credentials"] = tuple(listed)
+
+
 def read_hooks(draft: Draft, value: Any) -> None:
     if not draft.trusted:
         draft.warnings.append(f"`hooks` {_UNTRUSTED}")

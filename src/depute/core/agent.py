@@ -42,6 +42,7 @@ class AgentSpec(Struct, frozen=True, omit_defaults=True):
     max_spawn_depth: int | None = None
     runtime: str = "native"
     command: tuple[str, ...] = ()  # starts the program of an `acp` runtime
+    credentials: tuple[str, ...] = ()  # the variables and files that its program signs in with
     isolation: Isolation | None = None
     check: str | None = None
     fork: bool = False
