@@ -41,7 +41,7 @@ def make_repository(root, files):
 
 
 async def isolate(folder, view, name):
-    """Snapshot, worktree, one edit on each side, merge. Returns the seconds, and those to remove."""
+    """Snapshot, worktree, an edit on each side, merge. Returns its seconds, and the removal's."""
     started = time.perf_counter()
     base = await folder.snapshot(view)
     worktree = await folder.branch(name, Work(base, base), view)

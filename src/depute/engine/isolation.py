@@ -162,7 +162,7 @@ class Isolation:
         self._landed = True
         if changes or not worktree.notes.get("landed"):
             self._run.log(ev.Merged(merge=Merge("merged"), changes=self._storable(changes)))
-        await worktree.note("landed", self._work and self._work.tree.encode())
+        await worktree.note("landed", self._work.tree.encode() if self._work else None)
         await self._run.tree.writer.committed()
         await worktree.note("landing", None)
         await self._clear_shelf(changes)
