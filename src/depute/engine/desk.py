@@ -30,6 +30,7 @@ class Desk:
         self.spec = spec  # of the top run, from its next start
         self.record: Record | None = replay(past)
         self.terms: ev.SessionOpened | None = None  # to record at the next request
+        self.notes: list[str] = []  # for the top run, to go before the next message
         self._top: Run | None = None
         self._open = 0
         self._idle = asyncio.Event()
@@ -52,6 +53,8 @@ class Desk:
         """Send the top run a message: it steers one that is working, and starts one that is not."""
         if not (top := self.tree.runs.get(self.spec.id)):
             top = self._own(self.tree.launch(self._begin(restart=True)))
+        while self.notes:
+            top.tell(self.notes.pop(0))
         top.tell(text, "user", images=images)
         top.owed += tuple(owed)
         return top

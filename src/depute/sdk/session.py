@@ -209,6 +209,10 @@ class Session(Wiring):
         """Stop everything. `resume` carries it on, and a new message leaves it behind."""
         self._desk.interrupt()
 
+    def note(self, text: str) -> None:
+        """Tell the top agent of something, such as an undo, along with the next message."""
+        self._desk.notes.append(text)
+
     def cancel(self, run: str) -> bool:
         """Stop one run and everything below it. False if it is not running."""
         if live := self._desk.tree.runs.get(run):
@@ -235,6 +239,11 @@ class Session(Wiring):
     def answer(self, request: str, decision: Decision) -> bool:
         """Answer any waiting approval, ahead of the `approve` callback."""
         return self._desk.tree.approvals.answer(request, decision)
+
+    def allow(self, rules: Iterable[str]) -> None:
+        """Let these run unasked for the rest of the session, as an approval can."""
+        self._remember(tuple(rules), always=False)
+        self._desk.tree.approvals.reconsider(self._user)
 
     @property
     def mode(self) -> Mode:
@@ -269,6 +278,14 @@ class Session(Wiring):
     @property
     def busy(self) -> bool:
         return self._desk.busy
+
+    async def idle(self) -> None:
+        """Wait until nothing in the tree is at work."""
+        await self._desk.settled()
+
+    async def saved(self) -> None:
+        """Wait until all that has happened so far is in the journal."""
+        await self._writer.committed()
 
     def events(self, after: int = 0) -> AsyncIterator[ev.Event]:
         """Every event whose `seq` is past `after`, then new ones until the session closes."""

@@ -1,0 +1,1 @@
+"""What each dialog does, written as a sequence of questions."""
