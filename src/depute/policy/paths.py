@@ -133,19 +133,24 @@ def _translate(glob: str) -> str:
     segments = [segment for segment in glob.split("/") if segment not in ("", ".")]
     while segments and segments[-1] == "**":
         segments.pop()  # a folder stands for all that it holds
-    source = "".join("(?:/[^/]+)*" if one == "**" else "/" + _segment(one) for one in segments)
+    source = "".join("(?:/[^/]+)*" if one == "**" else "/" + name_pattern(one) for one in segments)
     return re.sub(r"(\(\?:/\[\^/\]\+\)\*)+", r"\1", source)
 
 
-def _segment(glob: str) -> str:
+def name_pattern(glob: str, lenient: bool = True) -> str:
+    """A regular expression for one name of a path.
+
+    With `lenient`, brackets also match their own spelling, since folders such as `[id]` are common.
+    """
     pieces = [""]  # the text between stars
-    for token in re.findall(r"\\.|\*+|\[[!^]?[^\]\[\\]+\]|.", glob, flags=re.S):
+    for token in re.findall(r"\\.|\*+|\[[!^]?+.[^]]*\]|.", glob, flags=re.S):
         if token.startswith("*"):
             pieces.append("")
         elif token == "?":
             pieces[-1] += "[^/]"
         elif token.startswith("[") and len(token) > 1:
-            pieces[-1] += _character_class(token)
+            choice = _character_class(token)
+            pieces[-1] += f"(?:{choice}|{re.escape(token)})" if lenient else choice
         else:
             pieces[-1] += re.escape(token[-1])
     if len(pieces) == 1:
@@ -156,11 +161,9 @@ def _segment(glob: str) -> str:
 
 
 def _character_class(token: str) -> str:
-    """It also matches its own spelling, since folders such as `[id]` are common."""
     negated = token[1] in "!^"
     members = "".join(
         "-".join(map(re.escape, sorted(span[::2])))
         for span in re.findall(r".-.|.", token[1 + negated : -1], flags=re.S)
     )
-    choice = f"[^/{members}]" if negated else f"[{members}]"
-    return f"(?:{choice}|{re.escape(token)})"
+    return f"[^/{members}]" if negated else f"[{members}]"

@@ -3,6 +3,7 @@
 import re
 
 from depute.core.errors import ToolError
+from depute.policy.paths import name_pattern
 
 MAX_CHOICES = 256
 MAX_DEEP_WILDCARDS = 4
@@ -45,28 +46,10 @@ def _path(glob: str, lenient: bool) -> str:
     *folders, last = glob.split("/")
     if folders.count("**") > MAX_DEEP_WILDCARDS:
         raise ToolError(f"A glob may hold `**` at most {MAX_DEEP_WILDCARDS} times.")
-    start = "".join("(?:.*/)?" if part == "**" else f"{_name(part, lenient)}/" for part in folders)
-    return start + (".+" if last == "**" else _name(last, lenient))
-
-
-def _name(glob: str, lenient: bool) -> str:
-    runs = [""]  # what stands between the stars
-    for token in re.findall(r"(?s)\*+|\\.|\[[!^]?+.[^]]*\]|.", glob):
-        if token[0] == "*":
-            runs.append("")
-        elif token == "?":
-            runs[-1] += "[^/]"
-        elif token[0] == "[" and len(token) > 1:
-            negated = token[1] in "!^"
-            members = re.escape(token[1 + negated : -1]).replace(r"\-", "-")
-            choice = f"[^/{members}]" if negated else f"[{members}]"
-            runs[-1] += f"(?:{re.escape(token)}|{choice})" if lenient else choice
-        else:
-            runs[-1] += re.escape(token[-1])
-    if len(runs) == 1:
-        return runs[0]
-    # The first fit of each middle run is as good as any, so it is never tried again.
-    return runs[0] + "".join(f"(?>[^/]*?{run})" for run in runs[1:-1]) + f"[^/]*{runs[-1]}"
+    start = "".join(
+        "(?:.*/)?" if part == "**" else f"{name_pattern(part, lenient)}/" for part in folders
+    )
+    return start + (".+" if last == "**" else name_pattern(last, lenient))
 
 
 class Globs:
