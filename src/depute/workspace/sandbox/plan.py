@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from glob import glob
+from glob import escape, glob
 from hashlib import sha256
 from pathlib import Path
 
@@ -79,7 +79,10 @@ class Planner:
         self._show_what_programs_need(layout)
         if repository:
             self._show_repository(layout, repository)
-        self._apply_view(layout, view, [*above, *shared])
+        skills = [path for path in self._skills if layout.covers(path)]
+        for path in skills:
+            layout.add("read", path)
+        self._apply_view(layout, view, [*above, *shared, *skills])
         for path in (os.path.realpath(site.home), *(bubblewrap.host_sockets() if MOUNTS else ())):
             if path not in layout.mounts:
                 layout.hide(path)
@@ -119,6 +122,15 @@ class Planner:
             named.append(None)
         real = dict.fromkeys(os.path.realpath(path) for path in named if path)
         return [path for path in real if os.path.isdir(path) and path not in ("/", "/tmp")]
+
+    @cached_property
+    def _skills(self) -> list[str]:
+        """The user's own skills, whose instructions often say to run a script beside them."""
+        folders = [f"{self._site.home}/skills", "~/.agents/skills", "~/.claude/skills"]
+        links = (path for top in self._paths(folders) for path in glob(f"{escape(top)}/*/"))
+        linked = (path for path in links if os.path.isfile(f"{path}SKILL.md"))
+        real = sorted(set(self._paths([*folders, *linked])))
+        return [path for path in real if os.path.dirname(path) not in real]
 
     def _paths(self, names: Sequence[str]) -> list[str]:
         user_home = self._site.user_home
