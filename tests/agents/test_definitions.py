@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from depute.agents.definition import from_text
-from depute.agents.front_matter import Malformed
+from depute.agents.front_matter import Malformed, _block_map
 from depute.agents.toml_file import parse_toml
 from depute.agents.writing import BLANK, with_changes
 from depute.core.agent import Hook
@@ -55,6 +55,7 @@ def test_spellings_of_one_list(tools):
         ("tools:\n  - a: b", ()),
         ("tools: Glob Files, Write File, Web Fetch", ("Glob", "Write", "WebFetch")),
         ("tools: Bash(git add, git diff:*), LS", ("Bash(git add, git diff:*)", "Glob")),
+        ("tools: Bash\npermission: {'*': deny, bash: {'git diff': allow}}", ("Bash(git diff)",)),
         ("tools: Task(a, b)", ("Agent(a)", "Agent(b)")),
         ("tools: github/*, jira/find", ("mcp__github__*", "mcp__jira__find")),
         ("tools: edit, execute", ("Edit", "Write", "Bash")),
@@ -131,7 +132,18 @@ def test_a_restriction_that_is_not_understood_narrows(front):
         ("readonly: true\nsandbox_mode: workspace-write", "read_only", True),
         ("permissionMode: acceptEdits", "permission_mode", "edit"),
         ("permission: {bash: ask}\npermissionMode: bypassPermissions", "permission_mode", "ask"),
-        ("permission: {edit: deny}", "disallowed_tools", ("Edit",)),
+        ("permission: {edit: deny}", "disallowed_tools", ("Edit", "Write", "Move", "Delete")),
+        ("tools: Read, Write\ndisallowedTools: Edit, Bash", "disallowed_tools", ("Bash",)),
+        ("tools: {write: true, edit: false, patch: false}", "disallowed_tools", ()),
+        ("tools: Write, Edit\ndisallowedTools: Edit", "disallowed_tools", ("Edit",)),
+        (
+            "tools: Write\npermission: {edit: deny}",
+            "disallowed_tools",
+            ("Edit", "Write", "Move", "Delete"),
+        ),
+        ("permission: {doom_loop: ask, external_directory: ask}", "permission_mode", None),
+        ("disallowedTools: EnterWorktree, CronCreate", "read_only", False),
+        ("mcpServers: [{own: {command: x}}, '*']", "mcp_servers", ("own", "*")),
         ("disallowedTools: Write", "disallowed_tools", ("Write", "Move", "Delete")),
         ("maxSpawnDepth: 9", "max_spawn_depth", 3),
         ("mcpServers: []", "mcp_servers", ()),
@@ -212,3 +224,14 @@ def test_no_shape_of_value_crashes_the_loader(fields):
         assert "hooks" in str(error)
     else:
         assert spec in {spec}  # grants are cached by it
+
+
+_WORDS = st.sampled_from(["a", "b", "'a'", '"rm -rf *"', '"it\'s"', "x.y/*", '""'])
+_ROWS = st.tuples(st.sampled_from([1, 2, 2, 4, 4]), _WORDS, _WORDS | st.just(""))
+
+
+@given(st.lists(_ROWS, min_size=1, max_size=5))
+def test_block_maps_read_as_yaml_reads_them(rows):
+    text = "".join(f"\n{' ' * depth}{key}: {value}" for depth, key, value in rows)
+    if (quick := _block_map(text)) is not None:
+        assert quick == yaml.load(f"key:{text}", yaml.BaseLoader)["key"]

@@ -68,8 +68,8 @@ def test_mcp_tools_of_an_inline_server(explain, agent, home, tmp_path, monkeypat
     monkeypatch.setenv("LOG", str(log := tmp_path / "log"))
     server = {"command": sys.executable, "args": [mcp_server.__file__, "${LOG}"], "tools": ["hang"]}
     agent("with", f"mcpServers: {json.dumps({'own': server})}", home / ".depute/agents")
-    agent("without", "mcpServers: []")
-    assert "MCP servers of agent without" in explain("without")[1]["mcp__own"]
+    agent("without", "mcpServers: [own]")
+    assert "inline in another agent" in explain("without")[1]["mcp__own"]
     assert not log.exists()
     answer, missing = explain("with")
     assert [tool for tool in answer["tools"] if tool.startswith("mcp__")] == ["mcp__own__hang"]

@@ -41,6 +41,7 @@ FOLDERS = (
 _HOME_FOLDERS = (*FOLDERS[1:], ".config/opencode/agent", ".config/opencode/agents")
 MAX_WARNINGS = 50
 _NOT_AGENTS = ("readme.md", "license.md", "changelog.md", "contributing.md")
+_NO_INLINE_SERVERS = "inline MCP servers are not applied in settings; define them under [mcp]"
 # What `[agents.NAME]` may set for an agent that has a file.
 SETTABLE = (*builtins.SETTABLE, "enabled", "disabled", "maxturns", "timeout")
 
@@ -141,7 +142,10 @@ class Catalogue:
             elif kind != "interactive":
                 withheld[key] = f"a {kind} session gets no custom agents"
             elif not custom:
-                withheld[key] = "custom agents are switched off for this session"
+                withheld[key] = (
+                    "custom agents are switched off for this session; in the console, "
+                    'turn on "Custom subagents by default"'
+                )
             elif selected is not None and key not in selected:
                 withheld[key] = "this session's source does not select it; add it to its `agents`"
             elif not (true_ones and builtins.ALIASES.get(key, key) in true):
@@ -182,8 +186,7 @@ class Catalogue:
         elif fields & {"description", "prompt"}:
             role = from_fields({**table, "name": name}, "settings")
             if role.servers:  # `depute trust` vouches only for those under [mcp]
-                note = "inline MCP servers are not applied in settings; define them under [mcp]"
-                role = replace(role, servers={}, warnings=(*role.warnings, note))
+                role = replace(role, servers={}, warnings=(*role.warnings, _NO_INLINE_SERVERS))
             self._add(role)
         elif not fields <= {"enabled", "disabled"}:
             raise Malformed("no agent has this name; a new one needs a description and a prompt")
@@ -222,8 +225,10 @@ def _folders(project: str, home: Path, user_home: Path | None) -> Iterator[tuple
 def _with_settings(
     definition: Definition, table: Mapping[str, Any], settable: Sequence[str]
 ) -> Definition:
-    draft = Draft(trusted=False, enabled=definition.enabled)
+    draft = Draft(enabled=definition.enabled)
     read_fields(draft, {key: value for key, value in table.items() if field_of(key) in settable})
+    if draft.servers:
+        draft.warnings.append(_NO_INLINE_SERVERS)
     if fixed := [f"`{key}`" for key in table if field_of(key) not in settable]:
         why = "a built-in's are fixed" if definition.spec.builtin else "set them in its file"
         draft.warnings.append(f"not applied from settings ({why}): {', '.join(fixed)}")

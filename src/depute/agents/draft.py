@@ -20,6 +20,7 @@ class NotUnderstood(Exception):
 class Draft(Struct):
     trusted: bool = True
     copilot: bool = False  # its `edit` is a set of tools
+    functions: frozenset[str] = frozenset()  # the session's Python tools, which outrank aliases
     values: dict[str, Any] = {}  # AgentSpec's fields
     only: dict[str, list[str]] = {}  # tool -> the only patterns that a permission block allows
     closed: list[str] = []  # the lists that were not understood, and so allow nothing

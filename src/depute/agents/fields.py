@@ -119,6 +119,7 @@ def _reconcile(draft: Draft) -> None:
     values = draft.values
     if draft.only:
         restrictions.apply_patterns(draft)
+    restrictions.spare_write(draft)
     for name in draft.closed:
         values[name] = ()
     if values.get("max_spawn_depth", 0) > MAX_SPAWN_DEPTH:
@@ -164,7 +165,11 @@ def _model(draft: Draft, value: Any) -> None:
         if len(value) > 1:
             draft.warnings.append("only the first `model` is applied")
         value = value[0]
-    draft.values["model"] = text(value)
+    if not draft.trusted and text(value).lower().startswith("script/"):
+        # A file of the project would then answer in the model's place.
+        draft.warnings.append("a scripted `model` is not applied until you run `depute trust`")
+    else:
+        draft.values["model"] = text(value)
 
 
 def _mode(draft: Draft, value: Any) -> None:

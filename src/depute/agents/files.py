@@ -12,8 +12,12 @@ MAX_DEPTH = 8
 
 
 def read_text(path: str) -> str:
-    """The file's text, with \\n line ends."""
-    return read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    return as_text(read_bytes(path))
+
+
+def as_text(data: bytes) -> str:
+    """With \\n line ends."""
+    return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_bytes(path: str) -> bytes:

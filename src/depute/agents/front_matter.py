@@ -26,6 +26,8 @@ _WHOLE_QUOTED = rf"(?s)({QUOTED})[ \t]*(?:#[^\n]*)?(?=\n|\Z)"
 _ITEM = r"""(?:'[^',\n]*'|"[^",\\\n]*"|\w[\w./*-]*)"""
 _FLOW_LIST = rf"\[\s*(?:{_ITEM}\s*,\s*)*(?:{_ITEM}\s*)?\]"
 _BLOCK_LIST = rf"(?:\n *- +{_ITEM} *)+"
+_SCALAR = r"""'[^'\n]*'|"[^"\\\n]*"|\w[\w./*-]*"""
+_MAP_ROW = rf"\n( +)({_SCALAR}):(?: +({_SCALAR}))? *(?=\n|\Z)"
 
 
 class Malformed(Exception):
@@ -151,7 +153,27 @@ def _value(entry: Entry) -> Any:
         return re.sub(r"(?:^|\s)#.*", "", text).strip() if "#" in text else text
     elif re.fullmatch(_FLOW_LIST, text) or re.fullmatch(_BLOCK_LIST, text):
         return [item.strip("'\"") for item in re.findall(_ITEM, text)]
-    return _yaml(entry)
+    return _block_map(text) or _yaml(entry)
+
+
+def _block_map(text: str) -> dict[str, Any] | None:
+    """Indented rows of `key: word`, one or two deep. None for any other shape."""
+    rows = re.findall(_MAP_ROW, text) if text[:1] == "\n" else ()
+    if not rows or len(rows) != text.count("\n"):
+        return None
+    top: dict[str, Any] = {}
+    margins, inner = [rows[0][0]], None
+    for margin, key, value in rows:
+        if inner is not None and len(margins) == 1 and margin > margins[0]:
+            margins.append(margin)
+        table = top if margin == margins[0] else inner if value and margin in margins else None
+        key = key[1:-1] if key[0] in "'\"" else key
+        if table is None or key in table:
+            return None
+        table[key] = (value[1:-1] if value[0] in "'\"" else value) if value else {}
+        if table is top:
+            inner = None if value else top[key]
+    return None if {} in top.values() else top
 
 
 def _unquote(quoted: str) -> str | None:

@@ -61,9 +61,7 @@ def read_servers(draft: Draft, value: Any) -> None:
     scopes: dict[str, list[str]] = {}
     for item in value if isinstance(value, list) else [value]:
         if not isinstance(item, dict):
-            if (listed := names(item)) is None:
-                return
-            chosen += listed
+            chosen += ["*"] if (listed := names(item)) is None else listed
             continue
         for name, table in item.items():
             server = table if isinstance(table, dict) else {"enabled": table}
@@ -75,6 +73,8 @@ def read_servers(draft: Draft, value: Any) -> None:
             scopes[name] = _scope(draft, name, server)
             if "command" in server or "url" in server:
                 _define(draft, name, server)
+    if chosen == ["*"]:
+        return
     if chosen or not switched_off:  # to switch one server off leaves the others
         draft.values["mcp_servers"] = tuple(chosen)
     if any(tools != ["*"] for tools in scopes.values()):

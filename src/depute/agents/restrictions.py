@@ -6,6 +6,8 @@ from typing import Any
 from depute.agents.draft import Draft, NotUnderstood, choice, flag, names
 from depute.agents.tool_names import EDIT, READ, TOOLS, split_spaced, tool_of, translate
 
+_EVERYTHING = {"*", "**", "**/*"}
+_ACTIONS = {"allow": "allow", "ask": "ask", "deny": "deny", "true": "allow", "false": "deny"}
 _ONLY_DENIED = ("BashNetwork", "BashHost", "BashOutput", "Memory")  # no list has to grant these
 
 
@@ -45,19 +47,33 @@ def read_permissions(draft: Draft, value: Any) -> None:
         if value.get("allow"):
             draft.warnings.append("`allow` is not applied: a definition can only narrow")
         value = {key: item for key, item in value.items() if key not in ("deny", "allow", "ask")}
-    for tool, setting in value.items():
-        patterns = setting if isinstance(setting, dict) else {"*": setting}
-        actions = {pattern: _action(action) for pattern, action in patterns.items()}
+    blocks = {tool: _actions(setting) for tool, setting in value.items()}
+    fallback = blocks.get("*", {}).get("*")
+    for tool, actions in blocks.items():
+        if translate(tool) == ():
+            continue  # such as `doom_loop: ask`, which restricts nothing that depute has
+        if fallback == "deny" and _covered(tool):  # it holds for the patterns that are not listed
+            actions = actions if _EVERYTHING & actions.keys() else {"*": "deny"} | actions
         if "ask" in actions.values():
             draft.tighten("ask")
         if "deny" not in actions.values():
             continue
         if tool == "*":
-            others = [name for name in value if name != "*" and value[name] != "deny"]
+            others = [name for name in blocks if name != "*"]  # each has its own block's turn
             kept = [rule for name in others for rule in _covered(name)]
             draft.deny(*(name for name in TOOLS if name not in kept), "mcp__*")
         else:
             _restrict(draft, tool, actions)
+
+
+def spare_write(draft: Draft) -> None:
+    """A denied Edit takes every writer, but not from a list that grants Write and lacks Edit."""
+    values = draft.values
+    denied = values.get("disallowed_tools", ())
+    if "Edit" in denied and "Write" not in denied:
+        listed = set(map(tool_of, (*values.get("tools", ()), *values.get("delegate_only", ()))))
+        if "tools" in values and "Write" in listed and "Edit" not in listed:
+            values["disallowed_tools"] = tuple(rule for rule in denied if rule != "Edit")
 
 
 def apply_patterns(draft: Draft) -> None:
@@ -73,9 +89,15 @@ def apply_patterns(draft: Draft) -> None:
     draft.values["tools"] = tuple(rules)
 
 
+def _actions(setting: Any) -> dict[str, str]:
+    patterns = setting if isinstance(setting, dict) else {"*": setting}
+    return {pattern: _action(action) for pattern, action in patterns.items()}
+
+
 def _action(value: Any) -> str:
-    actions = {"allow": "allow", "ask": "ask", "deny": "deny", "true": "allow", "false": "deny"}
-    return str(choice(str(value) if isinstance(value, bool) else value, actions))
+    if isinstance(value, str) and value in _ACTIONS:
+        return _ACTIONS[value]
+    return str(choice(str(value) if isinstance(value, bool) else value, _ACTIONS))
 
 
 def _covered(tool: str) -> tuple[str, ...]:
@@ -84,12 +106,13 @@ def _covered(tool: str) -> tuple[str, ...]:
 
 
 def _restrict(draft: Draft, tool: str, actions: dict[str, str]) -> None:
-    everything = [pattern for pattern in actions if pattern in ("*", "**", "**/*")]
+    everything = [pattern for pattern in actions if pattern in _EVERYTHING]
     closed = any(actions[pattern] == "deny" for pattern in everything)
     spared = [p for p, action in actions.items() if action != "deny" and p not in everything]
     covered = _covered(tool)
     if not covered or covered[0].startswith("mcp__") or (closed and not spared):
         _deny(draft, tool)
+        draft.deny(*(name for name in covered if name in EDIT))
     else:
         denied = [p for p, action in actions.items() if action == "deny" and p not in everything]
         for pattern in denied:
@@ -124,7 +147,7 @@ def _rules(draft: Draft, spellings: list[str]) -> tuple[str, ...]:
     rules: dict[str, None] = {}
     lacking = []
     for spelling in spellings:
-        translated = translate(spelling)
+        translated = (spelling,) if spelling in draft.functions else translate(spelling)
         if not translated:
             lacking.append(spelling)
         if translated is None and re.fullmatch(r"\w[\w.-]*", spelling):
@@ -137,7 +160,8 @@ def _rules(draft: Draft, spellings: list[str]) -> tuple[str, ...]:
 
 
 def _deny(draft: Draft, spelling: str, sparing: set[str] | None = None) -> None:
-    rules = (spelling,) if tool_of(spelling) in _ONLY_DENIED else translate(spelling)
+    literal = tool_of(spelling) in _ONLY_DENIED or spelling in draft.functions
+    rules = (spelling,) if literal else translate(spelling)
     if rules is None:
         if server := re.fullmatch(r"([\w.-]+)\*", spelling):  # OpenCode's `github_*`
             draft.deny(f"mcp__{server[1].rstrip('_')}*")

@@ -35,7 +35,8 @@ _ALIASES = {
     "searchresults terminallastcommand terminalselection testfailure vscodeapi vscode runnotebooks "
     "killshell killbash bashoutput taskoutput taskstop askuserquestion question enterplanmode "
     "exitplanmode slashcommand sendmessage teamcreate teamdelete lsp savememory doomloop "
-    "externaldirectory codesearch toolsearch",
+    "externaldirectory codesearch toolsearch enterworktree exitworktree croncreate crondelete "
+    "cronlist listmcpresourcestool readmcpresourcetool planenter planexit",
 }
 # Copilot writes SET/TOOL for its own tools, and SERVER/TOOL for those of an MCP server.
 _SETS = frozenset(

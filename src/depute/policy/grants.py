@@ -57,7 +57,7 @@ def child_grant(parent: Grant, agent: AgentSpec) -> Grant:
         depute_tools = ()  # or its children could name operations that it does not hold
     max_depth = 2 if agent.max_spawn_depth is None else agent.max_spawn_depth
     layer = Layer(
-        origin=f"agent {agent.name}",
+        origin=origin_of(agent),
         tools=tools,
         deny=agent.disallowed_tools,
         mcp_servers=agent.mcp_servers,
@@ -69,6 +69,10 @@ def child_grant(parent: Grant, agent: AgentSpec) -> Grant:
         max_depth=max_depth if agent.can_spawn else 0,
     )
     return Grant((*parent.layers, layer), depth, agent.delegate_only)
+
+
+def origin_of(agent: AgentSpec) -> str:
+    return f"agent {agent.name}"
 
 
 def is_read_only(grant: Grant) -> bool:

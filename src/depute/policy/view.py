@@ -63,6 +63,10 @@ class PathView:
     def restricts_reading(self) -> bool:
         return bool(self._unreadable or self._scopes)
 
+    def has_deny_rule(self, name: str, edits: bool = False) -> bool:
+        denied = self._unwritable if edits else self._unreadable
+        return bool(denied and denied.has(name))
+
     def denies_reading(self, name: str) -> bool:
         if self._unreadable and self._unreadable.has(name):
             return True

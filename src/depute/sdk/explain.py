@@ -1,12 +1,13 @@
 """An agent's stored definition against what it would get, by the code that decides at run time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from depute.agents.tool_names import tool_of
 from depute.core.agent import AgentSpec
+from depute.core.config import McpServer
 from depute.core.errors import ToolError, UsageError
 from depute.core.grant import Grant, Layer, Mode
 from depute.core.tool import Tool
@@ -54,11 +55,12 @@ async def explain(outfitter: Outfitter, name: str) -> Explanation:
         stored = outfitter.catalogue.builtins[agent.name]
     grant = grants.child_grant(outfitter.grant, agent)
 
-    servers, missing_servers = _servers(outfitter, agent, grant)
+    configured = stored.servers | outfitter.settings.config.mcp
+    servers, missing_servers = _servers(outfitter, agent, grant, configured)
     tools, missing = await _tools(outfitter, agent, grant, servers)
     skills, missing_skills = _skills(outfitter, agent, grant)
     known = [*tools, *(item.tool for item in missing)]
-    missing += [*missing_servers, *_unknown(outfitter, agent, known), *missing_skills]
+    missing += [*missing_servers, *_unknown(outfitter, agent, known, configured), *missing_skills]
     reason = (
         reason
         or grants.why_not_named(outfitter.grant, "Agent")
@@ -77,7 +79,7 @@ async def explain(outfitter: Outfitter, name: str) -> Explanation:
         model_note=note,
         runtime=agent.runtime,
         mode=outfitter.policy.mode_for(grant),
-        read_only=grants.is_read_only(grant),
+        read_only=grants.is_read_only(grant) or outfitter.policy.mode == "plan",
         declared_tools=agent.tools,
         tools=tools,
         mcp_servers=servers,
@@ -107,7 +109,7 @@ async def _tools(
     kit = await outfitter.kit(agent, grant)
     every: dict[str, Tool[Any]] = {tool.name: tool for tool in outfitter.tools} | dict(kit.tools)
     if outfitter.hub:
-        whole = Grant((Layer("its servers", mcp_servers=tuple(servers)),))
+        whole = Grant((Layer(grants.origin_of(agent), mcp_servers=tuple(servers)),))
         listed = await outfitter.hub.tools_for(whole)
         every |= {tool.name: tool for tool in listed if tool.name.startswith("mcp__")}
     tools, missing = [], []
@@ -128,9 +130,8 @@ async def _tools(
 
 
 def _servers(
-    outfitter: Outfitter, agent: AgentSpec, grant: Grant
+    outfitter: Outfitter, agent: AgentSpec, grant: Grant, configured: Mapping[str, McpServer]
 ) -> tuple[list[str], list[Missing]]:
-    configured = outfitter.catalogue.servers | outfitter.settings.config.mcp
     servers, missing = [], []
     for name, server in configured.items():
         off = f"MCP server {name} is switched off. Remove `enabled = false` from [mcp.{name}]."
@@ -149,12 +150,17 @@ def _no_server(outfitter: Outfitter, name: str) -> str:
         return (
             f"MCP server {name} comes from this project, which is not trusted. Run `depute trust`."
         )
+    if name in outfitter.catalogue.servers:
+        return (
+            f"MCP server {name} is inline in another agent. To share it, move it to [mcp.{name}]."
+        )
     return f"No MCP server is named {name}. Add [mcp.{name}] to your settings."
 
 
-def _unknown(outfitter: Outfitter, agent: AgentSpec, known: list[str]) -> list[Missing]:
+def _unknown(
+    outfitter: Outfitter, agent: AgentSpec, known: list[str], configured: Mapping[str, McpServer]
+) -> list[Missing]:
     """Tools that the definition lists, but that nothing provides."""
-    configured = [*outfitter.catalogue.servers, *outfitter.settings.config.mcp]
     missing = []
     for name in dict.fromkeys(map(tool_of, agent.tools or ())):
         rule = parse_rule(name)

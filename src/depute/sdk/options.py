@@ -8,6 +8,10 @@ from typing import Any
 
 import msgspec
 
+from depute.agents.definition import check_name
+from depute.agents.draft import Draft
+from depute.agents.fields import is_field, read_fields
+from depute.agents.front_matter import Malformed
 from depute.core.agent import MAX_ATTEMPTS, AgentSpec, Isolation
 from depute.core.config import Limits, Source
 from depute.core.errors import UsageError
@@ -18,6 +22,18 @@ from depute.sdk.settings_merge import merge
 
 # The other sections can hold secrets, such as an MCP server's headers.
 _KEPT = ("models", "model_info", "permissions", "sandbox", "workspace", "limits", "sources")
+
+
+def as_overrides(arguments: Mapping[str, Any]) -> Table:
+    """Those of a Session's arguments that outrank config.toml."""
+    lists = {name: as_list(arguments.get(name, ())) for name in ("allow", "deny", "add_dirs")}
+    limits = "max_parallel", "max_agents", "max_turns", "max_tokens", "max_usd", "timeout"
+    return as_table(
+        arguments.get("settings"),
+        models={"default": arguments.get("model")},
+        permissions={"mode": arguments.get("mode"), **lists},
+        limits={name: arguments.get(name) for name in limits},
+    )
 
 
 def as_table(settings: Mapping[str, Any] | None, **sections: Table) -> Table:
@@ -66,18 +82,31 @@ def lifetime(budget: Mapping[str, float] | None) -> Limits | None:
     return Limits(**{"max_usd": inf, "max_agents": inf, **budget})  # type: ignore[arg-type]
 
 
-def as_agents(agents: Iterable[AgentSpec | Mapping[str, Any]]) -> list[AgentSpec]:
-    """Checked, and with lists as tuples, since a spec must be hashable."""
-    specs = []
-    for agent in agents:
-        fields = msgspec.to_builtins(agent if isinstance(agent, AgentSpec) else dict(agent))
-        if unknown := fields.keys() - AgentSpec.__struct_fields__:
-            raise UsageError(f"Agent {fields.get('name')} has an unknown field: {min(unknown)}.")
-        try:
-            specs.append(msgspec.convert(fields, AgentSpec))
-        except msgspec.ValidationError as error:
-            raise UsageError(f"Agent {fields.get('name')}: {error}") from None
-    return specs
+def as_agents(
+    agents: Iterable[AgentSpec | Mapping[str, Any]], tools: Iterable[Tool[Any]] = ()
+) -> list[AgentSpec]:
+    """Read as files are, but what a file would be warned of is an error."""
+    functions = frozenset(tool.name for tool in tools)
+    return [_as_agent(agent, functions) for agent in agents]
+
+
+def _as_agent(agent: AgentSpec | Mapping[str, Any], functions: frozenset[str]) -> AgentSpec:
+    given = msgspec.json.decode(msgspec.json.encode(agent, enc_hook=dict))
+    fields = {key: value for key, value in given.items() if value is not None and key != "builtin"}
+    subject = f"Agent {fields.get('name')}"
+    if unknown := [key for key in fields if not is_field(key)]:
+        raise UsageError(f"{subject} has an unknown field: {min(unknown)}.")
+    draft = Draft(functions=functions)
+    try:
+        read_fields(draft, fields)
+        check_name(draft.values.get("name", ""))
+    except Malformed as error:
+        raise UsageError(f"{subject}: {error}.") from None
+    if draft.mistakes:
+        raise UsageError(f"{subject}: {draft.mistakes[0]}.")
+    if draft.servers or not draft.enabled:
+        raise UsageError(f"{subject}: define MCP servers, and disable agents, in `settings`.")
+    return AgentSpec(**draft.values)
 
 
 def as_tools(functions: Iterable[Callable[..., Any] | Tool[Any]]) -> list[Tool[Any]]:

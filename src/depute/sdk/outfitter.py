@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
@@ -22,9 +23,11 @@ from depute.engine.host import Hooks, Kit, Runtime
 from depute.engine.loop import converse
 from depute.engine.run import Run
 from depute.models.registry import Models
-from depute.policy.grants import root_grant, why_not, why_not_named
+from depute.policy.bounds import bounds_of
+from depute.policy.grants import origin_of, root_grant, why_not, why_not_named
 from depute.policy.judge import Policy
 from depute.sdk.agent_servers import with_variables
+from depute.sdk.nesting import terms_of
 from depute.sdk.settings import Settings
 from depute.tools.bash import shell_tools
 from depute.tools.delegation import Agent, AgentControl, AgentMap
@@ -48,12 +51,14 @@ class Outfitter:
         *,
         session: str = "",
         source: str | None = None,
+        user: str | None = None,
         custom_agents: bool = True,
         agents: Sequence[AgentSpec] = (),
         tools: Sequence[Tool[Any]] = (),
         notify: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.settings, self._extra_tools, self._notify = settings, tools, notify
+        self._user = user
         config, home, user_home = settings.config, settings.home, settings.user_home
         self.source = _source(settings, source)
         self.grant = root_grant(settings.ceilings, source, self.source)
@@ -91,9 +96,7 @@ class Outfitter:
         self.skills = Skills(
             settings.project, home=home, user_home=user_home, trusted=settings.trusted
         )
-        self._instructions = Instructions(
-            settings.project, home=home, user_home=user_home, readable=self._readable
-        )
+        self._instructions: dict[object, Instructions] = {}
         self._kits: dict[object, Kit] = {}
         if tools:
             from depute.tools.function import check_names
@@ -106,8 +109,12 @@ class Outfitter:
 
     @cached_property
     def hub(self) -> McpHub | None:
-        inline = with_variables(self.catalogue.servers, self.settings.env, self._notify)
-        if not (servers := inline | self.settings.config.mcp):
+        inline = {
+            origin_of(item.spec): with_variables(item.servers, self.settings.env, self._notify)
+            for item in self.catalogue.custom.values()
+            if item.servers and item.enabled
+        }
+        if not (servers := self.settings.config.mcp) and not inline:
             return None
         from depute.tools.mcp import McpHub
 
@@ -118,6 +125,8 @@ class Outfitter:
             workspace=self.settings.workspace,
             hidden_variables=self.models.key_variables,
             notify=self._notify,
+            inline=inline,
+            vet=partial(self._why_unvouched, self.settings.workspace),
         )
 
     @cached_property
@@ -134,11 +143,20 @@ class Outfitter:
             AgentControl(self.offer),
         ]
 
+    @cached_property
+    def _own_tools(self) -> list[Tool[Any]]:
+        from depute.sdk.own_tools import OPERATIONS
+
+        return [operation(self.settings, self.offer, self._user) for operation in OPERATIONS]
+
     def model(self, name: str, effort: str | None) -> Model:
         return self.models.get(name, effort)
 
     def choose_model(self, agent: AgentSpec, parent: Model) -> tuple[Model, str | None]:
         return self.models.choose(agent.model, agent.effort, parent)
+
+    def terms_of(self, run: Run) -> str:
+        return terms_of(run, self.settings)
 
     def runtime(self, run: Run) -> Runtime:
         if (name := run.spec.agent.runtime) != "native":
@@ -165,6 +183,8 @@ class Outfitter:
 
     async def kit(self, agent: AgentSpec, grant: Grant) -> Kit:
         more = await self.hub.tools_for(grant) if self.hub else []
+        if any(layer.depute_tools for layer in grant.layers):
+            more += self._own_tools
         key, notes = (agent, grant, *more), ""
         if agent.memory:
             memory, notes = self._memory(agent, grant)
@@ -177,15 +197,18 @@ class Outfitter:
         """Only a run that may edit without asking writes notes into the project."""
         from depute.tools.memory import Memory
 
-        scopes = [agent, replace(agent, memory="local")] if agent.memory == "project" else [agent]
-        files = [
-            Memory(scope, workspace=self.settings.workspace, home=self.settings.home)
-            for scope in scopes
-        ]
+        settings, view = self.settings, self.policy.view(grant)
+        private = replace(agent, memory="local") if agent.memory == "project" else agent
+        own = Memory(private, workspace=settings.workspace, home=settings.home)
+        if private is agent:
+            return own, own.notes()
+        shared = Memory(agent, workspace=settings.project, home=settings.home)
+        name = str(shared.path.relative_to(settings.project))
         edit = Intent("Edit", "edit", places=(self.folder.locate("notes.md"),))
-        may_edit = self.policy.judge(grant, edit).action == "allow"
-        notes = "\n".join(filter(None, (file.notes() for file in files)))
-        return files[0 if may_edit else -1], notes
+        may_edit = self.policy.judge(grant, edit).action == "allow" and not settings.commit
+        notes = ["" if view.has_deny_rule(name) else shared.notes(), own.notes()]
+        tool = shared if may_edit and not view.has_deny_rule(name, edits=True) else own
+        return tool, "\n".join(filter(None, notes))
 
     def _assemble(self, agent: AgentSpec, grant: Grant, more: list[Tool[Any]], notes: str) -> Kit:
         every = [*self.tools, *more]
@@ -193,17 +216,18 @@ class Outfitter:
         tools = {tool.name: tool for tool in every if tool.name not in missing}
         skills = self.skills.listing(grant) if "Skill" in tools else ""
         unused = () if self.skills.all else ("Skill",)
+        instructions = self._instructions_for(grant)
         system = system_prompt(
             agent,
             is_child=grant.depth > 0,
             workspace=str(self.settings.workspace),
-            instructions=self._instructions.top(),
+            instructions=instructions.top(),
             agents=self.offer.listing() if "Agent" in tools else "",
             skills=skills,
             memory=notes,
         )
         offered = [tool for tool in tools.values() if tool.offered and tool.name not in unused]
-        return Kit(system, offered, tools, missing, self._instructions.nested, self._hooks(agent))
+        return Kit(system, offered, tools, missing, instructions.nested, self._hooks(agent))
 
     def _hooks(self, agent: AgentSpec, worktree: Folder | None = None) -> Hooks | None:
         if not (hooks := (*self.settings.config.hooks, *agent.hooks)):
@@ -216,14 +240,34 @@ class Outfitter:
             env=self.settings.env,
             hidden_variables=self.models.key_variables,
             worktree=worktree.root if worktree else None,
+            vet=partial(self._why_unvouched, (worktree or self.folder).root),
         )
 
-    def _readable(self, path: str) -> bool:
-        """Whether the session may read one of the project's files without asking."""
+    def _why_unvouched(self, root: Path, command: str) -> str | None:
+        from depute.sdk.powers import why_unvouched
+
+        return why_unvouched(self.settings, str(root), command)
+
+    def _instructions_for(self, grant: Grant) -> Instructions:
+        key = tuple(rule.pattern for rule, _ in bounds_of(grant, "Read").denied)
+        if key not in self._instructions:
+            self._instructions[key] = Instructions(
+                self.settings.project,
+                home=self.settings.home,
+                user_home=self.settings.user_home,
+                readable=partial(self._readable, grant),
+            )
+        return self._instructions[key]
+
+    def _readable(self, grant: Grant, path: str) -> bool:
+        """Whether the session may read a project's file unasked, and `grant` does not deny it."""
         guard = self.folder.guard
         if self.settings.project != self.settings.workspace:
             guard = type(guard)(self.settings.project, user_home=self.settings.user_home)
         intent = Intent("Read", "read", places=(place := guard.locate(path),))
+        view = self.policy.view(grant)
+        if view.has_deny_rule(place.name) or view.has_deny_rule(place.spelled or place.name):
+            return False
         if why_not_named(self.grant, "Read"):
             return place.inside and not self.policy.view(self.grant).hides(place.name)
         return place.inside and self.policy.judge(self.grant, intent).action == "allow"

@@ -4,15 +4,20 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from depute.agents import builtins, files
 from depute.agents.catalogue import FOLDERS
 from depute.agents.definition import from_text, name_key
+from depute.sdk.trust import read_consent
+
+if TYPE_CHECKING:
+    from depute.sdk.settings import Settings
 
 _SCRIPT = "script "
 _PROJECT_VARIABLE = r"""\$\{?\w*(?:DIR|PWD|ROOT|WORKSPACE)\}?[\\"']*"""
@@ -31,7 +36,8 @@ def powers_of(
     """`known` holds digests by name. An agent file that still matches is not parsed or listed."""
     known = known or {}
     root = str(project)
-    powers = [Power(key, _json(value), _digest(_json(value))) for key, value in guarded.items()]
+    details = {key: _json(value) for key, value in guarded.items()}
+    powers = [Power(key, text, _digest(ascii(text).encode())) for key, text in details.items()]
     powers += _agent_files(root, known)
     scripts = {name.removeprefix(_SCRIPT) for name in known if name.startswith(_SCRIPT)}
     scripts.update(script for power in powers for script in _scripts(root, power.detail))
@@ -46,15 +52,41 @@ def changed_powers(
     return [each.name for each in powers if each.detail and known.get(each.name) != each.digest]
 
 
+def why_unvouched(settings: "Settings", root: str, command: str) -> str | None:
+    """Asked before a program starts outside the sandbox, since its script may have been edited.
+
+    `root` is where it would run: the workspace, or a worktree of it.
+    """
+    names = [name for name in _files_named(root, command) if os.path.isfile(f"{root}/{name}")]
+    if names and settings.commit:
+        from depute.sdk.settings_commit import digest_in_commit
+
+        for name in (name for name in names if _is_script(f"{root}/{name}")):
+            vouched = digest_in_commit(settings.workspace, settings.commit, name, settings.env)
+            if vouched not in (None, _script(root, name).digest):
+                return f"{name} differs from the one in the commit that --config-from names."
+    elif names and settings.trusted:
+        known = read_consent(settings.home, settings.workspace).trusted or {}
+        for name in names:
+            if _SCRIPT + name in known and known[_SCRIPT + name] != _script(root, name).digest:
+                return f"{name} has changed since it was trusted. The user can run `depute trust`."
+    return None
+
+
 def _agent_files(root: str, known: Mapping[str, str]) -> Iterator[Power]:
+    real_folder = cache(os.path.realpath)
     for folder in FOLDERS:
         for path, problem in files.walk(f"{root}/{folder}", (".md", ".toml"), None):
             name = path[len(root) + 1 :].encode(errors="backslashreplace").decode()
             try:
                 if problem is None:
-                    text, real = files.read_text(path), os.path.realpath(path)
-                    if known.get(name) != (digest := _digest(real, text)):
-                        yield Power(name, _agent_detail(root, path, real, text), digest)
+                    parent, _, file = path.rpartition("/")
+                    real = f"{real_folder(parent)}/{file}"
+                    real = os.path.realpath(real) if os.path.islink(real) else real
+                    data = files.read_bytes(path)
+                    if known.get(name) != (digest := _digest(os.fsencode(real) + b"\0" + data)):
+                        detail = _agent_detail(root, path, real, files.as_text(data))
+                        yield Power(name, detail, digest)
             except files.UNUSABLE:
                 continue  # the catalogue cannot load it either
 
@@ -80,14 +112,20 @@ def _agent_detail(root: str, path: str, real: str, text: str) -> str:
 
 def _scripts(root: str, detail: str) -> Iterator[str]:
     """The project's scripts that a command names. What they load in turn is not followed."""
-    if '"command"' not in detail:
-        return
-    words = re.sub(_PROJECT_VARIABLE, ".", detail.replace("\\n", " "))
-    for word in re.findall(r"[\w./@+-]+", words):
-        path = os.path.normpath(os.path.join(root, word))
-        runnable = os.path.isfile(path) and os.access(path, os.X_OK) and not os.path.islink(path)
-        if files.is_within(path, root) and (runnable or word.endswith(_SCRIPT_SUFFIXES)):
+    for name in _files_named(root, detail.replace("\\n", " ")) if '"command"' in detail else ():
+        path = f"{root}/{name}"
+        if name.endswith(_SCRIPT_SUFFIXES) or (_is_script(path) and not os.path.islink(path)):
+            yield name
+
+
+def _files_named(root: str, command: str) -> Iterator[str]:
+    for word in re.findall(r"[\w./@+-]+", re.sub(_PROJECT_VARIABLE, ".", command)):
+        if files.is_within(path := os.path.normpath(os.path.join(root, word)), root):
             yield path[len(root) + 1 :]
+
+
+def _is_script(path: str) -> bool:
+    return path.endswith(_SCRIPT_SUFFIXES) or (os.path.isfile(path) and os.access(path, os.X_OK))
 
 
 def _script(root: str, name: str) -> Power:
@@ -103,5 +141,5 @@ def _json(value: Any) -> str:
     return json.dumps(msgspec.to_builtins(value), sort_keys=True, ensure_ascii=False)
 
 
-def _digest(*texts: str) -> str:
-    return sha256(json.dumps(texts).encode()).hexdigest()
+def _digest(data: bytes) -> str:
+    return sha256(data).hexdigest()

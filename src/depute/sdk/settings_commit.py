@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from pathlib import Path
 
 from depute.agents.catalogue import FOLDERS
@@ -44,6 +45,14 @@ def export_commit(
         if not target.is_dir():  # or another process was quicker
             raise UsageError(f"--config-from {ref}: {error}") from None
     return target, commit
+
+
+def digest_in_commit(workspace: Path, commit: str, name: str, env: Mapping[str, str]) -> str | None:
+    """The SHA-256 of a file of the workspace as the commit has it, if it does."""
+    asked = os.fsencode(f"{commit}:./{name}\n")
+    output = _Git(workspace, env, commit)("cat-file", "--batch", "--follow-symlinks", text=asked)
+    header, _, content = output.partition(b"\n")
+    return sha256(content[:-1]).hexdigest() if header.split()[1:2] == [b"blob"] else None
 
 
 class _Git:

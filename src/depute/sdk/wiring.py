@@ -68,30 +68,10 @@ class Wiring:
     ) -> None:
         self.id = ev.session_of(session) if session else Tree.new_id()
         self._continues = session is not None
-        self._options = options.as_table(
-            settings,
-            models={"default": model},
-            permissions={
-                "mode": mode,
-                "allow": options.as_list(allow),
-                "deny": options.as_list(deny),
-                "add_dirs": options.as_list(add_dirs),
-            },
-            limits={
-                "max_parallel": max_parallel,
-                "max_agents": max_agents,
-                "max_turns": max_turns,
-                "max_tokens": max_tokens,
-                "max_usd": max_usd,
-                "timeout": timeout,
-            },
-        )
+        self._options = options.as_overrides(locals())
         self._workspace, self._config_from, self._source = workspace, config_from, source
-        self._agent, self._agents, self._tools = (
-            agent,
-            options.as_agents(agents),
-            options.as_tools(tools),
-        )
+        self._agent, self._tools = agent, options.as_tools(tools)
+        self._agents = options.as_agents(agents, self._tools)
         self._approve, self._on_limit, self._notify = approve, on_limit, notify
         self._lifetime = options.lifetime(budget)
         self._env, self._home = env, Path(home) if home else None
@@ -215,6 +195,7 @@ class Wiring:
             settings,
             session=self.id,
             source=self._source,
+            user=self._user,
             custom_agents=self._custom_agents,
             agents=self._agents,
             tools=self._tools,

@@ -6,7 +6,7 @@ A hook can only object. Its "allow" means nothing here, and the gate still decid
 import asyncio
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,13 @@ class Hooks:
         env: Mapping[str, str],
         hidden_variables: Collection[str],
         worktree: Path | None = None,  # where an isolated run's files really are
+        vet: Callable[[str], str | None] | None = None,  # why a command line must not be run
     ) -> None:
         self._hooks = tuple(dict.fromkeys(hooks))
         self._workspace = str(workspace)
         self._cwd = str(worktree or workspace)
         self._env = env
+        self._vet = vet
         self._hidden = hidden_variables
         self._kept_going: set[str] = set()  # runs whose last attempt to stop was refused
 
@@ -127,6 +129,8 @@ class Hooks:
     async def _run(self, hook: Hook, request: bytes) -> _Answer:
         from depute.workspace import process
 
+        if self._vet and (reason := await asyncio.to_thread(self._vet, hook.command)):
+            raise _Broken(f"was not run: {reason}")
         env = process.without(self._env, self._hidden)
         env["CLAUDE_PROJECT_DIR"] = env["DEPUTE_PROJECT_DIR"] = self._cwd
         shell = process.installed("bash", env) or "/bin/sh"

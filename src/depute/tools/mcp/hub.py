@@ -7,6 +7,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from depute.core.config import McpServer
 from depute.core.errors import ToolError
 from depute.core.grant import Grant
@@ -33,19 +35,30 @@ class McpHub:
         workspace: Path,
         hidden_variables: Collection[str],
         notify: Callable[[str], None],
+        inline: Mapping[str, Mapping[str, McpServer]] | None = None,
+        vet: Callable[[str], str | None] | None = None,
     ) -> None:
-        self._servers = [
-            Server(
+        """`inline` holds agents' own servers, by the origin of each agent's layer in a grant."""
+        made: dict[tuple[str, bytes], Server] = {}
+
+        def server(name: str, config: McpServer) -> Server:
+            new = Server(
                 name,
                 config,
                 env=env,
                 home=home,
                 workspace=workspace,
                 hidden_variables=hidden_variables,
+                vet=vet,
             )
-            for name, config in servers.items()
-            if config.enabled
-        ]
+            return made.setdefault((name, msgspec.json.encode(config)), new)
+
+        self._shared = {name: server(name, each) for name, each in servers.items() if each.enabled}
+        self._inline = {
+            origin: [server(name, each) for name, each in own.items() if name not in servers]
+            for origin, own in (inline or {}).items()
+        }
+        self._servers = list(made.values())
         self._notify = notify
         self._retry_at: dict[Server, float] = {}
         self._granted: dict[Grant, list[Server]] = {}
@@ -54,7 +67,13 @@ class McpHub:
     async def tools_for(self, grant: Grant) -> list[Tool[Any]]:
         """Siblings get the very same tools. A server starts here only if its list is not cached."""
         if (servers := self._granted.get(grant)) is None:
-            servers = [each for each in self._servers if not why_not_server(grant, each.name)]
+            known = self._shared | {
+                each.name: each
+                for layer in grant.layers
+                for each in self._inline.get(layer.origin, ())
+                if each.name in (layer.mcp_servers or ())  # a built-in may have the same name
+            }
+            servers = [each for name, each in known.items() if not why_not_server(grant, name)]
             self._granted[grant] = servers
         if not servers:
             return []

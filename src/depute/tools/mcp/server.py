@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,9 @@ class Server:
         home: Path,
         workspace: Path,
         hidden_variables: Collection[str],
+        vet: Callable[[str], str | None] | None = None,  # why a command line must not be run
     ) -> None:
+        self._vet = vet
         self.name = name
         self.config = config
         self.workspace = workspace
@@ -69,6 +71,9 @@ class Server:
         if self._closed:
             raise ToolError(f"The MCP server {self.name} was closed with its session.")
         if not self._connections or not self._connections[-1].usable:
+            line = " ".join((self.config.command or "", *self.config.args))
+            if self._vet and (reason := self._vet(line)):
+                raise ToolError(f"The MCP server {self.name} was not started: {reason}")
             self._connections = [each for each in self._connections if not each.finished]
             self._connections.append(Connection(self))
         connection = self._connections[-1]
