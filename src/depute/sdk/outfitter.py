@@ -150,17 +150,27 @@ class Outfitter:
         return [operation(self.settings, self.offer, self._user) for operation in OPERATIONS]
 
     def model(self, name: str, effort: str | None) -> Model:
+        if ":" in name.partition("/")[0]:
+            from depute.runtimes.model import ExternalModel
+
+            return ExternalModel(name, effort)
         return self.models.get(name, effort)
 
     def choose_model(self, agent: AgentSpec, parent: Model) -> tuple[Model, str | None]:
+        if agent.runtime != "native":
+            from depute.runtimes.model import model_of
+
+            return model_of(agent)
         return self.models.choose(agent.model, agent.effort, parent)
 
     def terms_of(self, run: Run) -> str:
         return terms_of(run, self.settings)
 
     def runtime(self, run: Run) -> Runtime:
-        if (name := run.spec.agent.runtime) != "native":
-            raise UsageError(f"The runtime {name!r} of agent {run.name} is not known.")
+        if run.spec.agent.runtime != "native":
+            from depute.runtimes.external import run_external
+
+            return run_external
         return converse
 
     async def equip(self, run: Run) -> Kit:
@@ -182,6 +192,10 @@ class Outfitter:
         return kit
 
     async def kit(self, agent: AgentSpec, grant: Grant) -> Kit:
+        if agent.runtime != "native":  # its program brings the tools
+            workspace, top = str(self.settings.workspace), self._instructions_for(grant).top()
+            role = system_prompt(agent, is_child=True, workspace=workspace, instructions=top)
+            return Kit(role, (), {}, {}, lambda name: (), self._hooks(agent))
         more = await self.hub.tools_for(grant) if self.hub else []
         if any(layer.depute_tools for layer in grant.layers):
             more += self._own_tools

@@ -188,7 +188,8 @@ class Wiring:
         )
         if settings.refusal:
             raise UsageError(settings.refusal)
-        if self._past and settings.config.models.default is None:
+        native = self._past and self._earlier_spec().agent.runtime == "native"
+        if native and settings.config.models.default is None:
             tiers = replace(settings.config.models, default=self._earlier_spec().model)
             settings = replace(settings, config=replace(settings.config, models=tiers))
         outfitter = Outfitter(

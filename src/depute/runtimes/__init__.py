@@ -1,0 +1,1 @@
+"""Where a run's work is done, other than in the engine's own loop."""

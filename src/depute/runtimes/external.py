@@ -1,0 +1,187 @@
+"""Runs an agent in another agent's program. Each launch is one turn of the engine's loop."""
+
+import os
+import re
+from contextlib import AsyncExitStack
+from hashlib import sha256
+from typing import cast
+from weakref import WeakKeyDictionary
+
+from depute.core import events as ev
+from depute.core.errors import DeputeError, Denied
+from depute.core.messages import Usage
+from depute.core.tasks import to_the_end
+from depute.core.text import count, one_line
+from depute.core.tool import Intent
+from depute.engine.halt import Halt
+from depute.engine.loop import converse
+from depute.engine.purse import worst_case
+from depute.engine.run import Run
+from depute.runtimes.admission import Admission, admit
+from depute.runtimes.briefing import brief_from
+from depute.runtimes.channel import Channel, Failed
+from depute.runtimes.launch import launching
+from depute.runtimes.model import priced
+from depute.runtimes.program import Brief
+from depute.runtimes.relay import Relay
+from depute.workspace.folder import Folder
+from depute.workspace.process import PIPE, spawn
+from depute.workspace.threads import offload
+
+LEAST = Usage(5000, 0, 500)  # the budget must have room for a first request
+EXIT_WAIT = 2.0  # seconds
+_KEY = "KEY|TOKEN|SECRET|PASSW"
+_SIGNED_OUT = r"(?i)\b401\b|unauthori[sz]ed|authenticat|not (logged|signed) in|api.key|log ?in\b"
+_LOST = (
+    "Outcome unknown: depute stopped while its program was running, and did not start it again. "
+    "The receipt lacks what it changed and spent. Check the workspace; a follow-up carries it on."
+)
+
+_approved: WeakKeyDictionary[Run, tuple[Intent, bool]] = WeakKeyDictionary()
+
+
+async def run_external(run: Run) -> None:
+    """An `engine.host.Runtime`."""
+    if run.spec.fork_at is not None:
+        raise Halt("failed", "Not started: an external runtime cannot be a fork. Drop `fork`.")
+    if (last := run.record.program) and run.record.launched:
+        run.log(ev.ProgramEnded(total=last.total))
+        if last.writes:
+            raise Halt("failed", _LOST)
+    await converse(run, _take_turn)
+
+
+async def _take_turn(run: Run) -> None:
+    tree, admission = run.tree, await _admit(run)
+    await run.take_slot()
+    with run.clock_paused():
+        # Dollars and unpriced tokens are limited apart, and it may turn out to spend either.
+        tree.purse.settle(await tree.purse.hold(LEAST), Usage())
+        held = await tree.purse.hold(worst_case(run.model, LEAST.input_tokens, LEAST.output_tokens))
+    turn = _Turn(run, admission)
+    try:
+        await turn.take()
+    finally:
+        # A program that reports no usage must not make the budget endless.
+        tree.purse.settle(held, turn.spent or LEAST if turn.started else Usage())
+
+
+async def _admit(run: Run) -> Admission:
+    """One yes covers a run's later launches, unless their terms differ."""
+    tree, folder = run.tree, cast(Folder, run.workspace)
+    try:
+        isolated = folder is not tree.workspace
+        admission = await admit(run.spec.agent, run.grant, tree.policy, folder, isolated)
+        if _approved.get(run) != (terms := (admission.intent, run.record.evidence.untrusted)):
+            await run.permit(admission.intent, lambda: run.spec.description)
+            _approved[run] = terms
+    except DeputeError as error:
+        if isinstance(error, Denied):
+            run.log(ev.Refused(tool="Runtime", reason=tree.clean(str(error))))
+        raise Halt("failed", f"Not started. {error}") from None
+    return admission
+
+
+class _Turn:
+    def __init__(self, run: Run, admission: Admission) -> None:
+        self.run, self.program, self.command = run, admission.program, admission.command
+        self.started = False
+        self.spent: Usage | None = None
+        store = os.path.realpath(self.program.folder.workspace.store)
+        self._state = f"{store}/runtimes/{sha256(run.id.encode()).hexdigest()[:16]}"
+        last = run.record.program
+        self._earlier = last if last and last.session and os.path.isdir(self._state) else None
+        env = self.program.folder.env
+        keys = [env.get(name, "") for name in self.program.credentials() if re.search(_KEY, name)]
+        self._relay = Relay(run, self._earlier.session if self._earlier else None, keys)
+
+    async def take(self) -> None:
+        run, program, relay = self.run, self.program, self._relay
+        await run.tree.writer.committed()
+        brief = brief_from(run.kit.system, await run.tree.journal.events(run.id))
+        answered, watch, stack = False, None, AsyncExitStack()
+        try:
+            if program.terms.writes or not program.folder.shell.sandboxed:
+                watch = await stack.enter_async_context(program.folder.changes.watch(run.view))
+            await self._launch(brief, stack)
+            answered = True
+        except Failed as error:
+            said = f"{program.title} {one_line(relay.clean(str(error)), 1200)}"
+            remedy = f" If it is signed out: {program.sign_in}" * bool(re.search(_SIGNED_OUT, said))
+            raise Halt("failed", said + remedy) from None
+        finally:
+
+            async def wind_up() -> None:
+                try:
+                    await stack.aclose()
+                finally:
+                    if watch and watch.changes:
+                        run.account(watch.changes)
+                    if self.started:
+                        await self._record(answered)
+
+            await to_the_end(wind_up())
+
+    async def _launch(self, brief: Brief, stack: AsyncExitStack) -> None:
+        run, program, relay, state = self.run, self.program, self._relay, self._state
+        shell = program.folder.shell
+        cwd = shell.enclosure.planner.cwd if shell.sandboxed else shell.enclosure.planner.root
+        os.makedirs(state, 0o700, exist_ok=True)
+        launch = await stack.enter_async_context(
+            launching(
+                program,
+                self.command,
+                program.arguments(brief, cwd, relay.session),
+                owner=run.id,
+                view=run.view,
+                state=state,
+                variables=program.prepare(state, brief),
+            )
+        )
+        total = self._earlier.total if self._earlier else Usage()
+        run.log(ev.ProgramStarted(writes=program.terms.writes, session=relay.session, total=total))
+        self.started = True
+        await run.tree.writer.committed()
+        try:
+            process = await spawn(launch.argv, cwd=launch.cwd, env=launch.env, stdin=PIPE)
+        except OSError as error:
+            raise Failed(f"cannot be started: {error}") from None
+        channel = Channel(process, relay)
+        stack.callback(channel.close)
+        await stack.enter_async_context(process)
+        try:
+            await program.talk(channel, relay, brief, cwd)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise Failed(f"sent something that depute cannot follow ({error!r}).") from None
+        finally:
+            if run.ending and run.ending.status == "timed_out":
+                silent = f"{program.title} had been silent for {channel.silence}."
+                run.ending.error = f"{run.ending.error} {silent} {channel.last_words}".strip()
+        await channel.wait(EXIT_WAIT)
+
+    async def _record(self, answered: bool) -> None:
+        run, program, relay = self.run, self.program, self._relay
+        relay.end_calls()
+        relay.end_message(even_if_empty=answered or not run.record.turns)
+        await offload(program.salvage, self._state, relay)
+        resumed = self._earlier and self._earlier.session == relay.session
+        before = self._earlier.total if self._earlier and resumed else Usage()
+        usage = program.usage_since(before, relay.usage)
+        model = relay.model or program.model
+        if usage != Usage():
+            self.spent = await priced(usage, run.spec.agent.runtime, model, program.folder)
+            run.log(ev.Spent(usage=self.spent))
+        notes = relay.notes
+        if not self.spent:
+            notes.append(f"{program.title} reported no usage.")
+        elif self.spent.usd is None:
+            notes.append(f"No price is known for {model or 'its model'}, so max_usd omits it.")
+        if unknown := relay.unknown:
+            skipped = count(unknown.total(), "event")
+            notes.append(f"Skipped {skipped} that depute does not know: {', '.join(unknown)}.")
+        ended = ev.ProgramEnded(
+            answered=answered,
+            total=before + usage,
+            notes=tuple(map(relay.clean, notes)),
+        )
+        run.log(ended)
