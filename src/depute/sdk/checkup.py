@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import aclosing
 from importlib.util import find_spec
 from typing import Literal
 
@@ -34,6 +35,7 @@ async def check_up(settings: Settings, ping: bool, notify: Callable[[str], None]
         _sandbox(settings),
         await _git(settings),
         *_settings(settings),
+        *await _runtimes(settings),
         await _journal(settings),
     ]
 
@@ -121,6 +123,23 @@ def _settings(settings: Settings) -> list[Finding]:
         detail = f"{agents}; {count(len(errors), 'definition')} cannot be loaded."
         return [*findings, Finding("agents", "warning", detail, "Run `depute agents check`.")]
     return [*findings, Finding("agents", "ok", agents)]
+
+
+async def _runtimes(settings: Settings) -> list[Finding]:
+    from depute.sdk.explain_runtime import prospect
+    from depute.sdk.outfitter import Outfitter
+
+    findings = []
+    async with aclosing(Outfitter(settings)) as outfitter:
+        for agent in outfitter.offer.agents:
+            if agent.runtime == "native":
+                continue
+            if (ahead := await prospect(outfitter, agent)).refusal:
+                detail = f"Agent {agent.name} cannot start in {agent.runtime}."
+                findings.append(Finding("runtime", "warning", detail, ahead.refusal))
+            else:
+                findings.append(Finding("runtime", "ok", f"{agent.name}: {ahead.terms}"))
+    return findings
 
 
 async def _journal(settings: Settings) -> Finding:

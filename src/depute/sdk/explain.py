@@ -33,6 +33,7 @@ class Explanation(Struct, kw_only=True):
     effort: str | None
     model_note: str | None
     runtime: str
+    runtime_terms: str | None = None  # the setting that an external program is started with
     mode: Mode
     read_only: bool
     declared_tools: tuple[str, ...] | None
@@ -68,7 +69,7 @@ async def explain(outfitter: Outfitter, name: str) -> Explanation:
         or ("None of its tools is available." if agent.tools and not tools else None)
     )
     model, effort, note = _model(outfitter, agent)
-    return Explanation(
+    explanation = Explanation(
         agent=agent.name,
         available=reason is None,
         reason=reason,
@@ -88,11 +89,30 @@ async def explain(outfitter: Outfitter, name: str) -> Explanation:
         bounds=_bounds(grant, tools),
         warnings=stored.warnings,
     )
+    if agent.runtime != "native":
+        await _as_external(explanation, outfitter, agent)
+    return explanation
+
+
+async def _as_external(it: Explanation, outfitter: Outfitter, agent: AgentSpec) -> None:
+    from depute.sdk.explain_runtime import prospect
+
+    ahead = await prospect(outfitter, agent)
+    it.reason = it.reason or ahead.refusal
+    it.available, it.runtime_terms = it.reason is None, ahead.terms or None
+    if not ahead.refusal:
+        why = f"It runs in {agent.runtime}, which is given nothing like this tool."
+        it.missing += [Missing(tool, why) for tool in it.tools if tool not in ahead.tools]
+        it.tools = [tool for tool in it.tools if tool in ahead.tools]
+        it.read_only, it.mcp_servers, it.skills = not ahead.writes, [], []
 
 
 def _model(outfitter: Outfitter, agent: AgentSpec) -> tuple[str | None, str | None, str | None]:
     if agent.runtime != "native":
-        return agent.model, agent.effort, f"It runs in {agent.runtime}, with that program's tools."
+        from depute.runtimes.model import model_of
+
+        external, said = model_of(agent)
+        return external.name, external.effort, said
     try:
         parent = outfitter.models.default()
         if agent.fork:
@@ -208,6 +228,7 @@ def explanation_lines(it: Explanation) -> Iterator[str]:
         ("File", it.path),
         ("Model", f"{it.declared_model or 'inherit'} -> {it.model or 'none'}{effort}"),
         ("", it.model_note),
+        ("Runtime", it.runtime_terms),
         ("Mode", it.mode + (", read-only: commands may only observe" if it.read_only else "")),
         ("Declares", declared),
         ("Gets", ", ".join(it.tools) or "no tools"),
