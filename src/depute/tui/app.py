@@ -18,12 +18,12 @@ from depute.core.errors import DeputeError
 from depute.core.grant import Mode
 from depute.core.text import count
 from depute.tui import commands, ink, status
-from depute.tui.approval import Approvals
+from depute.tui.approval import GLANCE, QUIET, Approvals
 from depute.tui.blocks import Block, Call, failure
 from depute.tui.completion import Completion
 from depute.tui.composer import Composer
 from depute.tui.conversation import Conversation
-from depute.tui.dialogs import Dialog
+from depute.tui.dialogs import Dialog, Question
 from depute.tui.flows.first_start import first_start
 from depute.tui.views import Lines, Scroll
 
@@ -43,7 +43,7 @@ class Terminal(App[None]):
     AUTO_FOCUS = "Editor"
     BINDINGS = [Binding("ctrl+c", "stop", priority=True)]
     CSS = """
-    Screen { background: ansi_default; color: ansi_default; overflow: hidden; }
+    Screen { overflow: hidden; }
     Screen > Lines { margin: 0 1; }
     #activity { margin: 1 1 0 1; }
     #input { height: auto; border: round ansi_bright_black; }
@@ -73,6 +73,7 @@ class Terminal(App[None]):
         self._paths: Sequence[str] = ()
         self._paths_due = 0.0
         self._painted: object = None
+        self._wanted = True  # it is the user's turn
         self._cycle: list[Mode] = ["ask", "edit", "plan"]
 
     @asynccontextmanager
@@ -96,7 +97,8 @@ class Terminal(App[None]):
 
     def on_mount(self) -> None:
         self.set_interval(ink.FRAME, self._frame)
-        self.spawn(first_start(self))
+        self._starting = self.spawn(first_start(self))
+        self._answers_from = time.monotonic() + GLANCE
         self.call_after_refresh(lambda: self.spawn(self._warm_up()))
 
     async def _warm_up(self) -> None:
@@ -106,7 +108,7 @@ class Terminal(App[None]):
 
     # What flows use
 
-    def spawn(self, work: Awaitable[None]) -> None:
+    def spawn(self, work: Awaitable[None]) -> asyncio.Future[None]:
         """Run beside the screen. An expected failure appears in the conversation."""
 
         def ended(task: asyncio.Future[None]) -> None:
@@ -117,6 +119,7 @@ class Terminal(App[None]):
 
         self._tasks.add(task := asyncio.ensure_future(work))
         task.add_done_callback(ended)
+        return task
 
     async def ask(self, dialog: Dialog[R]) -> R | None:
         answer: asyncio.Future[R | None] = asyncio.get_running_loop().create_future()
@@ -154,6 +157,8 @@ class Terminal(App[None]):
         if isinstance(self.screen, Dialog):
             self.approvals.hidden()
             if self.screen.is_mounted and (state != self._painted or talk.session.busy):
+                for part in () if self.screen.has_class("tall") else self._parts:
+                    part.update()
                 self.screen.tick("An agent waits for your answer: Esc" if queue else "")
         elif state != self._painted or talk.session.busy:
             hint = "Type to steer it" if talk.story.working else "Ask for anything"
@@ -161,6 +166,10 @@ class Terminal(App[None]):
             for part in self._parts:
                 part.update()
         self._painted = state
+        wanted = bool(queue) or not (talk.story.working or talk.session.busy)
+        if wanted and not (self._wanted or self.app_focus):
+            self.bell()  # the user is in another window
+        self._wanted = wanted
 
     @property
     def _flashed(self) -> str:
@@ -210,10 +219,25 @@ class Terminal(App[None]):
     # Keys
 
     async def on_event(self, event: events.Event) -> None:
-        elsewhere = isinstance(event, events.Key) and isinstance(self.screen, Dialog)
-        if elsewhere or isinstance(event, events.Paste):
-            self.approvals.typed()
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            if isinstance(self.screen, Dialog) or isinstance(event, events.Paste):
+                self.approvals.typed()
+            if not self._starting.done() and self._typed_ahead(event):
+                return
         await super().on_event(event)
+
+    def _typed_ahead(self, event: events.Key | events.Paste) -> bool:
+        """A first start's questions come unbidden. What is typed over them is no answer."""
+        if isinstance(self.screen, Question):
+            return False
+        if isinstance(event, events.Paste):
+            self.composer.on_paste(event)
+        elif event.is_printable and event.character:
+            self.composer.put(event.character)
+        else:
+            return event.key == "enter" and event.time < self._answers_from
+        self._answers_from = event.time + QUIET
+        return True
 
     def on_text_selected(self) -> None:
         if text := self.screen.get_selected_text():
@@ -285,7 +309,8 @@ class Terminal(App[None]):
             try:
                 await commands.run(self, message)
             except Exception:
-                self.composer.give_back(message)
+                if not commands.is_bare(message):
+                    self.composer.give_back(message)
                 raise
 
         self.view.follow()

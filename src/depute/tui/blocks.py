@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-import msgspec
 from msgspec import Struct
 from textual.strip import Strip
 
+from depute.core.errors import ToolError
 from depute.core.text import clip, count
 from depute.core.tool import Change, Outcome
+from depute.tools.todo import TodoWrite
 from depute.tui import ink
 from depute.tui.ink import ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Part
 
@@ -165,11 +166,14 @@ class Call(Block):
     def _tasks(self, width: int) -> list[Strip]:
         if self.live or self.failed or not self._arguments:
             return []
-        looks = {"completed": ("✓", DIM), "in_progress": ("▸", BOLD)}
+        looks = {"completed": ("✓", DIM), "in_progress": ("▸", BOLD), "pending": ("○", "")}
+        try:
+            todos = TodoWrite().parse(self._arguments).todos
+        except ToolError:  # another program's tool of that name
+            return []
         return [
-            ink.row(width, (f"{mark} {todo['content']}", style))
-            for todo in msgspec.json.decode(self._arguments)["todos"]
-            for mark, style in (looks.get(todo.get("status"), ("○", "")),)
+            ink.row(width, (f"{looks[todo.status][0]} {todo.content}", looks[todo.status][1]))
+            for todo in todos
         ]
 
 

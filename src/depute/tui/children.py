@@ -76,8 +76,12 @@ class Child(Branch):
     def finish(self, report: Report | None) -> None:
         self.live, self.report = False, report
         if report:
-            error = report.error if report.status != "cancelled" else None
-            self.problems = [*filter(None, [error]), *doubts(report)]
+            self.problems = doubts(report)
+            said = report.status == "cancelled" or (
+                report.status == "check_failed" and self.problems
+            )
+            if report.error and not said:
+                self.problems.insert(0, report.error)
         for step in self.steps:
             step.stop()
         self.changed()

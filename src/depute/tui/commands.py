@@ -73,6 +73,7 @@ BUILT_IN: dict[str, tuple[str, Callable[[Terminal], Awaitable[None]]]] = {
     "help": ("Keys and commands", _help),
     "quit": ("Leave", _quit),
 }
+_NAME = r"/([\w:-]+)"
 _ALIASES = {"exit": "quit", "new": "clear", "resume": "sessions", "config": "settings"}
 
 
@@ -85,10 +86,15 @@ def listing(conversation: Conversation) -> dict[str, str]:
     }
 
 
+def is_bare(message: str) -> bool:
+    """Whether it is only the name of a command."""
+    return bool(re.fullmatch(_NAME, message.rstrip()))
+
+
 async def run(app: Terminal, message: str) -> None:
     """Carry out a command, or send anything else, such as a message that starts with a path."""
     talk = app.conversation
-    if not (found := re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", message.rstrip(), re.S)):
+    if not (found := re.fullmatch(rf"{_NAME}(?:\s+(.*))?", message.rstrip(), re.S)):
         return await talk.send(message)
     name, arguments = name_key(found[1]), found[2] or ""
     if name not in BUILT_IN and name in talk.commands:

@@ -91,7 +91,9 @@ class Completion:
 
 
 def _named(names: Iterable[str], query: str) -> list[str]:
-    found = [name for name in names if query in name.lower()]
+    """Those with a word that starts so."""
+    start = re.compile(rf"(?<![a-z]){re.escape(query)}", re.I)
+    found = list(filter(start.search, names))
     return sorted(found, key=lambda name: (name.lower() != query, name.lower().find(query) > 0))
 
 

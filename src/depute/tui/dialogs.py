@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from rich.style import Style
 from rich.cells import cell_len
+from rich.style import Style
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -29,14 +29,16 @@ _KEY_NAMES = {"shift+up": "⇧↑", "shift+down": "⇧↓", "escape": "Esc"}
 
 class Dialog(ModalScreen[R | None]):
     DEFAULT_CSS = """
-    Dialog { align: center middle; background: ansi_default; }
+    Dialog { align: left bottom; background: transparent; }
     Dialog > Vertical {
-        width: 100%; max-width: 130; height: auto; max-height: 100%; padding: 0 1;
+        width: 100%; height: auto; min-height: 6; max-height: 100%; padding: 0 1;
+        background: ansi_default;
         border: round ansi_cyan; border-title-color: ansi_default; border-title-style: bold;
         border-subtitle-color: ansi_yellow; border-subtitle-style: bold;
     }
-    Dialog.tall > Vertical { height: 100%; max-width: 100%; }
+    Dialog.tall > Vertical { height: 100%; }
     Dialog #keys { margin-top: 1; }
+    Question #keys { margin-top: 0; }
     """
 
     def __init__(self, title: str, keys: Keys, about: str = "", problem: str = "") -> None:
@@ -230,8 +232,10 @@ class Question(Dialog[str]):
     """Gives the text that was typed. In a `document`, Enter starts a new line."""
 
     DEFAULT_CSS = """
-    Question Editor { max-height: 50vh; }
-    Question.tall Editor { height: 1fr; max-height: 100%; }
+    Question Editor, Question Editor:focus {
+        max-height: 50vh; border: round ansi_bright_black; padding: 0 1;
+    }
+    Question.tall Editor, Question.tall Editor:focus { height: 1fr; max-height: 100%; }
     """
     AUTO_FOCUS = "Editor"
 

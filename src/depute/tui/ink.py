@@ -89,7 +89,7 @@ def verbatim(text: str, width: int, style: str = "") -> list[Strip]:
 
 
 def diff(patch: str, width: int, names: bool = True) -> list[Strip]:
-    """A unified diff, with line numbers. Without `names`, the files' headers are left out."""
+    """A unified diff, with line numbers, and with `names` each file under its own."""
     lines: list[Strip] = []
     old = new = old_left = new_left = 0
     for text in patch.removesuffix("\n").split("\n"):
@@ -106,12 +106,13 @@ def diff(patch: str, width: int, names: bool = True) -> list[Strip]:
             if old or new:
                 lines += verbatim("   ⋮", width, DIM)
             old, old_left, new, new_left = (int(number or 1) for number in hunk.groups())
-        elif text.startswith(("--- ", "+++ ")):
-            path = re.sub(r"^[ab]/", "", text[4:]).rstrip("\t")
-            if names and path != "/dev/null" and (sign == "-" or not (old or new)):
-                lines += [BLANK] * bool(lines) + verbatim(path, width, BOLD)
-            old, new = int(sign == "-" and path != "/dev/null"), 0
-        elif not text.startswith(("diff --git ", "index ", "new file mode 100644")):
+        elif header := re.match(r'diff --git "?a/(.*?)"? "?b/', text):
+            old = new = 0
+            if names:
+                lines += [BLANK] * bool(lines) + verbatim(header[1], width, BOLD)
+        elif header := re.match(r"(new|deleted) file mode 100644$", text):
+            lines += verbatim(f"{header[1]} file", width, DIM)
+        elif not text.startswith(("--- ", "+++ ", "index ")):
             lines += verbatim(text, width, DIM)
     return lines
 

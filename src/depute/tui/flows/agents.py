@@ -55,9 +55,7 @@ def _draw(item: Definition | str, width: int) -> Strip:
     if isinstance(item, str):
         return ink.row(width, (item, ACCENT))
     where = "built-in" if item.spec.builtin else item.scope
-    facts = (
-        f"{ink.cut(item.spec.model or 'inherit', 16)}  {where if item.enabled else 'disabled':>8}"
-    )
+    facts = f"{ink.cut(item.spec.model or 'inherit', 16):>8}  {where if item.enabled else 'disabled':>8}"
     return ink.row(
         width,
         ("● ", DOUBT if item.warnings else "green") if item.enabled else ("○ ", DIM),

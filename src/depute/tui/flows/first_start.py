@@ -63,19 +63,14 @@ async def _offer_trust(app: Terminal, unbidden: bool) -> None:
         if unbidden and not shown:
             return
     title, answer = "Trust this project?", None
+    about = "Its settings need no trust now. If that changes, the trust lapses."
     if shown:
-        blocks: list[Block] = [
-            Note(f"Trust lets {settings.workspace} use all this. Its programs run as you.", "")
-        ]
-        blocks += [_power(visible(power.name), visible(power.detail)) for power in shown]
-        named = {"e": _EDIT, "t": _ASK, "n": _NO}
-        keys = {key: option.lower() for key, option in named.items() if option in options}
-        answer = named.get(await app.ask(Page(title, blocks, keys)) or "")
-    else:
-        about = (
-            f"{settings.workspace}\nNothing in it starts programs. If that changes, trust lapses."
-        )
-        answer = (await app.ask(choice(title, options, about)) or (None, None))[1]
+        about = "Its hooks, servers and runtimes run as you. If they change, the trust lapses."
+    blocks: list[Block] = [Note(f"Trust lets {settings.workspace} use:", "")]
+    blocks += [_power(visible(power.name), visible(power.detail)) for power in shown]
+    if not shown or await app.ask(Page(title, blocks, {"enter": "decide", "escape": "not now"})):
+        picked = await app.ask(choice(title, options, f"{settings.workspace}\n{about}"))
+        answer = picked and picked[1]
     remember_choice(settings, "edit" if answer == _EDIT else None)
     if answer in (_EDIT, _ASK):
         grant_trust(settings, {power.name: power.digest for power in powers})

@@ -1,0 +1,134 @@
+import asyncio
+import re
+
+from support.scripted import agent, call, hang
+
+
+def held(reply):
+    gate = asyncio.Event()
+
+    async def wait(request):
+        await gate.wait()
+        return reply
+
+    return wait, gate.set
+
+
+async def test_a_child_is_one_line_and_ctrl_o_shows_what_it_read(model, terminal, project):
+    (project / "a.py").write_text("x = 1\n")
+    answer, release = held("See a.py:1 and b.py:9")
+    model.on("Go", agent("Look", description="Find x"), "Done")
+    model.on("Look", call("Read", file_path="a.py"), answer)
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("explorer Find x · thinking after Read a.py")
+        release()
+        await user.see("● Done")
+        assert re.search(r"done  scripted  1 call  [\d.]+k tok  \$0\.00\d+", user.line("Find x"))
+        assert user.style_of("doubtful citations: b.py:9 (missing)").bold
+        assert "Read a.py" not in user.screen
+        await user.press("ctrl+o")
+        await user.see("→ Look", "· Read a.py", "← See a.py:1")
+
+
+async def test_a_failed_check_and_a_refused_start_stand_out(model, terminal):
+    model.on("Go", agent("Work", "general", check="false") + agent("x", "nobody"), "Done")
+    model.on("Work", "Finished")
+    async with terminal(mode="bypass") as user:
+        await user.send("Go")
+        await user.see("✗ general", "check failed", "no agent named 'nobody'")
+        assert user.style_of("failed check: `false`").color.name == "red"
+
+
+async def test_a_map_is_one_line_with_a_bar(model, terminal):
+    last, release = held("ok")
+    model.on(
+        "Go",
+        call("AgentMap", subagent_type="explorer", prompt="Do {item}", items=[*"abcdef"]),
+        "Done",
+    )
+    model.on("Do [a-d]", "ok")
+    model.on("Do e", "See gone.py:3")
+    model.on("Do f", last)
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("explorer ×6 ━━━━━━━━━━── 5/6", "gone.py:3")
+        assert "explorer a" not in user.screen
+        release()
+        await user.see("6/6", "● Done")
+        await user.press("ctrl+t")
+        await user.see("├ ✓ explorer a", "└ ✓ explorer f")
+
+
+async def test_the_panel_shows_messages_and_cancels(model, terminal):
+    answer, release = held(call("Glob", pattern="*.py"))
+    model.on("Go", agent("First job") + agent("Second job"), "Done")
+    model.on("First", answer, hang)
+    model.on("Second", "Second report")
+    async with terminal(max_parallel=1) as user:
+        await user.send("Go")
+        await model.until("First")
+        await user.press("ctrl+t")
+        await user.see("Subagents", "○ explorer Second job")
+        await user.pick("First job", "m")
+        await user.see("To explorer")
+        await user.send("Try Python")
+        await user.see("transcript")
+        await user.press("enter")
+        await user.see("┃ First job", "┃ Try Python")
+        release()
+        await user.see("· Glob *.py")  # the transcript is live
+        await model.until("First", 2)
+        assert model.sent("First")[-1].last == "Try Python"
+        await user.press("c")
+        await user.see("Cancelled by the user")
+        await user.press("escape")
+        await user.see("■ explorer First job", "✓ explorer Second job")
+        await user.pick("Second job", "m")
+        await user.see("starts again")
+        await user.send("And more?")
+        await model.until("Second", 2)
+        await user.idle()
+
+
+async def test_the_conversation_goes_on_beside_a_background_child(model, terminal):
+    answer, release = held("Found it")
+    model.on("Go", agent("Slow job"), "Started", "Meanwhile: yes", "It reported")
+    model.on("Slow", answer)
+    async with terminal() as user:
+        await user.send("Go")
+        await model.until("Slow")
+        await user.press("ctrl+t")
+        await user.pick("Slow job", "b")
+        await user.gone("b background")
+        await user.press("escape")
+        await user.see("● Started", "In the background: 1 subagent", "Ask for anything")
+        await user.send("Still there?")
+        await user.see("Meanwhile: yes", "In the background")
+        await user.press("escape")
+        await user.see("Press Esc again")
+        release()
+        await user.see("It reported")
+        screen = user.screen
+        assert screen.count("Slow job") == 1
+        assert screen.index("Meanwhile") < screen.index("✓ explorer Slow job")
+
+
+async def test_a_childs_diff_is_shown_and_undone_and_the_agent_is_told(model, terminal, project):
+    writes = agent("Write a", "editor") + agent("Write b", "editor")
+    model.on("Go", writes, "Done")
+    for name in "ab":
+        model.on(f"Write {name}", call("Write", file_path=name, content=f"in {name}\n"), "ok")
+    async with terminal(mode="edit") as user:
+        await user.send("Go")
+        await user.see("● Done", "changed a")
+        await user.press("ctrl+t")
+        await user.pick("Write a", "d")
+        await user.see("1 + in a", "u undo")
+        await user.press("u")
+        await user.see("Subagents")
+        assert [path.name for path in project.iterdir()] == ["b"]
+        await user.press("escape")
+        await user.send("Next")
+        await model.until("Go", 3)
+        assert "Took back the changes to 1 file: a" in " ".join(model.requests[-1].said)
