@@ -338,3 +338,25 @@ def test_patterns_in_a_tools_list_confine_commands(gate):
     assert it.run("cd a && git diff HEAD && npm test").action == "allow"
     for command in ("ls", "npm test -- x", "git diff; touch a", "git diff > a", "$X"):
         assert "Bash(git diff:*), Bash(npm test)" in it.run(command).reason
+
+
+def test_a_confined_shell_may_trim_its_output(gate):
+    tester = gate(mode="edit", tools=("Bash(pytest:*)",))
+    assert tester.run("pytest -q 2>&1 | grep -v PASS | tail -5").action == "allow"
+    for command in (
+        "pytest | tail -5 a.txt",
+        "cat < a.txt",
+        "pytest | sed 'w x'",
+        "pytest | tee x",
+    ):
+        assert tester.run(command).action == "deny"
+
+
+def test_deny_rules_spare_what_they_cannot_mean(gate):
+    rules = ["Bash(* | sh)", "Read(**/*secret*)"]
+    wary = gate(mode="edit", deny=rules)
+    for command in ("for f in *.py; do cat $f; done", "pytest -k secret"):
+        assert wary.run(command).action == "allow"
+    for command in ("cat x | sh", "cat x|sh", "cat secret", "git show HEAD:secret", "ls secrets/a"):
+        assert wary.run(command).action == "deny"
+    assert gate(mode="bypass", deny=rules, sandbox=False).run("node secret").action == "deny"

@@ -1,5 +1,9 @@
 """Commands in a whole session, driven by a scripted model."""
 
+import subprocess
+
+from support.scripted import call
+
 import depute
 from depute.core.report import Command
 
@@ -39,3 +43,15 @@ async def test_the_receipt_has_what_a_cancelled_command_did(agent, project, tmp_
     assert report.receipt.commands == [Command(command, None)]
     assert report.receipt.files_changed == ["made"]
     await sleeper.reaches(0)
+
+
+async def test_a_silent_failure_names_the_sandbox(model, session, project, need):
+    need("bwrap", "apt install bubblewrap")
+    (project / "a").write_text("1")
+    start = "git init -q; git add a; git -c user.name=t -c user.email=t@example.com commit -qm x"
+    subprocess.run(f"{start}; echo 2 > a", shell=True, cwd=project, check=True)
+    model.on("Go", call("Bash", command="git stash"), "ok")
+    for deny, hint in (([], 'access="host"'), (["Read(.git/**)"], "The sandbox hides .git")):
+        async with session(mode="edit", deny=deny) as s:
+            await s.dispatch("general", "Go")
+        assert hint in model.requests[-1].last

@@ -118,7 +118,7 @@ class Shell:
                 doubtful = job.exit_code or (not read_only and set(command) & set("|;\n"))
                 if launch.layout and doubtful:
                     ending = job.output.read(max(job.output.size - 20_000, 0))
-                    job.hint = explain(ending, launch.layout, read_only)
+                    job.hint = explain(command, ending, launch.layout, read_only)
 
         jobs = self._jobs.setdefault(owner, set())
         jobs.add(job)

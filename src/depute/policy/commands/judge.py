@@ -8,7 +8,7 @@ from depute.core.tool import Intent, Permit, Place
 from depute.policy.bounds import Bounds, bounds_of
 from depute.policy.commands import matching
 from depute.policy.commands.mentions import Mentions, mentions_of
-from depute.policy.commands.observing import observes, opens_only_what_it_names
+from depute.policy.commands.observing import observes, only_filters, opens_only_what_it_names
 from depute.policy.commands.parse import Part, Script, parse
 from depute.policy.commands.words import is_dynamic, shown
 from depute.policy.files import judge_place, why_path_denied
@@ -80,9 +80,18 @@ class _Call:
         for tool, names in (("Read", self.mentions.named), ("Edit", self.mentions.changed)):
             if bounds_of(self.standing.grant, tool).denied:
                 for name in names:
-                    if reason := why_path_denied(self.standing, tool, (name,)):
+                    reason = why_path_denied(self.standing, tool, (name,))
+                    if reason and not self.is_only_a_word(name):
                         return reason
         return None
+
+    def is_only_a_word(self, name: str) -> bool:
+        """As in `pytest -k secret`. Should it be a path after all, the sandbox guards it."""
+        mentions = self.mentions
+        if not self.confined or name in mentions.shown or name in mentions.changed:
+            return False
+        bare = "/" not in name and not is_dynamic(name)
+        return bare and not os.path.lexists(self.standing.roots.absolute(name))
 
     def why_out_of_scope(self) -> str | None:
         for scope in bounds_of(self.standing.grant, "Bash").scopes:
@@ -92,7 +101,9 @@ class _Call:
             strays = [
                 shown(part.words)
                 for part in self.parts
-                if part.words[0] != "cd" and not _is_listed(part, rules)
+                if part.words[0] != "cd"
+                and not _is_listed(part, rules)
+                and (self.script.reads or not only_filters(part))
             ]
             if strays or self.script.writes or not self.script.plain:
                 subject = f"`{one_line(strays[0] if strays else self.command)}`"

@@ -10,6 +10,7 @@ from depute.policy.commands.words import ANY, SOME, Words, is_dynamic, program_o
 
 _SPACE = "\2"  # within a word
 _STAR = "\3"  # spelled \*, and no wildcard
+_OPERATORS = frozenset(("|", "||", "&&", ">", ">>"))
 
 # How many words name the job, for programs whose remaining arguments only adjust it.
 _JOBS = {
@@ -48,6 +49,8 @@ def may_match(pattern: str, words: Words) -> bool:
     program, arguments = program_of(words), words[1:]
     if may_match_text(pattern, " ".join((program, *arguments))):
         return True
+    if not _OPERATORS.isdisjoint(wanted):  # `* | sh` speaks of a line, and not of one program
+        return False
     if not wanted or not fnmatchcase(program, _glob(program_of(wanted))):
         return False
     if wanted[0].startswith("*") and len(wanted) > 1 and not any(map(is_dynamic, arguments)):

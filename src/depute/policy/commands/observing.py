@@ -121,7 +121,14 @@ def opens_only_what_it_names(part: Part, unrestricted: bool) -> bool:
         )
     if program == "find":
         return unrestricted and not {"-L", "-H", "-follow", "-files0-from"}.intersection(arguments)
-    return program in _PIPED and _fits(_PIPED[program], arguments)
+    return only_filters(part)
+
+
+def only_filters(part: Part) -> bool:
+    """Whether it only passes on what it is piped, as `head -5` does."""
+    program, arguments = part.words[0], part.words[1:]
+    fixed = program in _PIPED and not any(map(is_dynamic, arguments))
+    return fixed and observes(part) and _fits(_PIPED[program], arguments)
 
 
 def git_call(arguments: Words) -> tuple[str, Words]:

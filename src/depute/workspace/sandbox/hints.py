@@ -12,20 +12,28 @@ _NO_NETWORK = (
     r"|nodename nor servname|no matching distribution"
 )
 _NO_SERVER = r"(?i)connection refused|ECONNREFUSED|couldn't connect|could not connect"
-_NO_WRITE = r"(?i)read-only file ?system|EROFS|resource busy|EBUSY"
+_NO_WRITE = r"(?i:read-only file ?system|resource busy)|\bE(ROFS|BUSY)\b"
+# Folders that programs look in without being told, and what they say when one is empty.
+_IMPLIED = {
+    ".git": r"not a git repository",
+    "node_modules": r"MODULE_NOT_FOUND|Cannot find (module|package)|: not found",
+    ".venv": r"No module named|command not found",
+}
 _NOT_EMPTY = r"(?i)not (an )?empty|files that could conflict|\.mcp\.json.*directory"
 _ABSENT = r"(?i)no such file|not found|ENOENT|cannot connect|permission denied|not permitted"
 
 
-def explain(output: str, layout: Layout, read_only: bool) -> str:
+def explain(command: str, output: str, layout: Layout, read_only: bool) -> str:
     lines = [line[:500] for line in output[-20_000:].splitlines()]
     absent = "\n".join(line for line in lines if re.search(_ABSENT, line))
     for name in layout.hidden:
-        if os.path.basename(name) in absent:
+        implied = _IMPLIED.get(base := os.path.basename(name))
+        if base in absent or (implied and re.search(implied, "\n".join(lines))):
             if read_only or not is_secret(name):
                 return f"The sandbox hides {name}, which this run may not read."
             return f'The sandbox hides {name} as a secret. access="host" asks the user for it.'
-    if re.search(_NO_WRITE, text := "\n".join(lines)):
+    silent = not lines and re.search(r"\bgit stash\s*($|-|push|save)", command)  # it gives no cause
+    if re.search(_NO_WRITE, text := "\n".join(lines)) or silent:
         if read_only:
             return "The sandbox gave this command the workspace read-only."
         return (
