@@ -9,6 +9,7 @@ from support import mcp_server
 from support.scripted import agent as delegate
 from support.scripted import call
 
+from depute import Session
 from depute.core.agent import AgentSpec
 from depute.core.errors import UsageError
 
@@ -150,3 +151,24 @@ async def test_a_users_skill_runs_its_script_in_the_sandbox(write, home, model, 
     assert all(f"ran-{name}" in output for name in "abc")
     assert "hush" not in output and "config.toml" not in output
     assert not any((folder / "new").exists() for folder in folders)
+
+
+async def test_a_subfolder_keeps_its_repositorys_rules(write, model, project, need):
+    need("bwrap", "apt install bubblewrap")
+    write(".claude/settings.json", '{"permissions": {"deny": ["Read(./pkg/private/**)"]}}')
+    write(".depute/config.toml", '[permissions]\ndeny = ["Read(*.sql)", "Read(docs/no.md)"]')
+    write("AGENTS.md", "OUTER @docs/yes.md @docs/no.md @docs/no.txt")
+    write("pkg/AGENTS.md", "INNER")
+    write("docs/yes.md", "IMPORTED")
+    write("pkg/docs/no.md", "ANOTHER")
+    for name in ("pkg/private/a", "pkg/b.sql", "docs/no.md", "docs/no.txt"):
+        write(name, "HUSH")
+    commit(project)
+    reads = [call("Read", file_path=name)[0] for name in ("private/a", "b.sql", "docs/no.md")]
+    model.on("Go", reads, call("Bash", command="grep -rh USH . ../docs/*.md"), "ok")
+    async with Session(project / "pkg") as s:
+        report = await s.dispatch("general", "Go")
+    last = model.requests[-1]
+    assert len(report.receipt.denied) == 2 and "ANOTHER" in last.results[2]
+    assert last.system.index("OUTER") < last.system.index("IMPORTED") < last.system.index("INNER")
+    assert b"HUSH" not in last.raw

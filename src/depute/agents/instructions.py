@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from depute.agents import files
@@ -22,18 +22,21 @@ class Instructions:
         home: Path,
         user_home: Path | None,
         readable: Callable[[str], bool],
+        above: Sequence[Path] = (),  # the repository's folders around the project
     ) -> None:
         """`readable` is the path guard. It is asked about every file of the project."""
         self._project, self._home, self._user_home = str(project), str(home), user_home
-        self._readable = readable
+        self._readable, self._above = readable, above
         self._top: str | None = None
         self._folders: dict[str, list[tuple[str, str]]] = {"": []}
 
     def top(self) -> str:
-        """The user's own instructions, then those at the project's root."""
+        """The user's own instructions, then those from the repository's top to the project's."""
         if self._top is None:
             own = self._read(f"{self._home}/AGENTS.md", self._is_users_markdown)
-            project = self._first("", (*NAMES, ".claude/CLAUDE.md"))
+            prefixes = ("../" * up for up in range(len(self._above), -1, -1))
+            names = (*NAMES, ".claude/CLAUDE.md")
+            project = [found for prefix in prefixes for found in self._first(prefix, names)]
             self._top = "\n\n".join(filter(None, [own, *(text for _, text in project)]))
         return self._top
 
@@ -53,7 +56,9 @@ class Instructions:
 
     def _first(self, prefix: str, names: tuple[str, ...]) -> list[tuple[str, str]]:
         for name in names:
-            if text := self._read(f"{self._project}/{prefix}{name}", self._readable):
+            if text := self._read(
+                os.path.normpath(f"{self._project}/{prefix}{name}"), self._readable
+            ):
                 return [(prefix + name, text)]
         return []
 

@@ -270,6 +270,7 @@ class Outfitter:
                 home=self.settings.home,
                 user_home=self.settings.user_home,
                 readable=partial(self._readable, grant),
+                above=self.settings.above,
             )
         return self._instructions[key]
 
@@ -282,6 +283,8 @@ class Outfitter:
         view = self.policy.view(grant)
         if view.has_deny_rule(place.name) or view.has_deny_rule(place.spelled or place.name):
             return False
+        if place.name.startswith(tuple(f"{top}/" for top in self.settings.above)):
+            return place.name.lower().endswith(".md") and not view.hides(place.name)
         if why_not_named(self.grant, "Read"):
             return place.inside and not self.policy.view(self.grant).hides(place.name)
         return place.inside and self.policy.judge(self.grant, intent).action == "allow"

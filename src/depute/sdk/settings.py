@@ -10,11 +10,13 @@ import msgspec
 from depute.core.config import Config
 from depute.core.errors import UsageError
 from depute.core.grant import Layer
+from depute.sdk.nesting import bound, find_terms
+from depute.sdk.settings_above import anchored, folders_above
 from depute.sdk.settings_check import checked
 from depute.sdk.settings_claude import deny_rules, expanded, mcp_servers
 from depute.sdk.settings_file import Table, read_table
 from depute.sdk.settings_merge import CEILING_KEYS, merge
-from depute.sdk.trust import read_consent
+from depute.sdk.trust import read_consent, workspace_key
 
 VARIABLES = {
     "DEPUTE_MODEL": ("models", "default"),
@@ -37,7 +39,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ceilings: tuple[Layer, ...]
     warnings: tuple[str, ...]
     guarded: dict[str, Any] = {}  # the project's settings that apply only with trust, by key
+    above: tuple[Path, ...] = ()  # the repository's folders around the workspace, outermost first
     commit: str | None = None  # what `config_from` named, which a branch or HEAD may not stay
+    nested: bool = False  # another depute's run started this process, and bounds it
+    refusal: str | None = None  # why that run leaves no room for an agent
+
+    @property
+    def workspace_key(self) -> str:
+        return workspace_key(self.workspace)
 
     def __repr__(self) -> str:
         return f"Settings({self.workspace})"  # the environment holds keys
@@ -56,6 +65,7 @@ def load_settings(
     With `env` given, nothing comes from this process's environment or home folder.
     """
     home, user_home = find_homes(env, home)
+    terms = find_terms(env)
     env = dict(os.environ if env is None else env)
     root = project = Path(os.path.realpath(workspace))
     if not root.is_dir():
@@ -70,6 +80,13 @@ def load_settings(
     claude = env.get("CLAUDE_CONFIG_DIR") or (f"{user_home}/.claude" if user_home else None)
     personal = _read_level(str(home), claude, warnings)
     shared = _read_project(project, home, warnings)
+    above = () if commit else folders_above(root, user_home)
+    for folder in above:
+        level = _read_level(f"{folder}/.depute", f"{folder}/.claude", warnings)
+        if denied := [
+            anchored(rule, folder) for rule in level.get("permissions", {}).get("deny", ())
+        ]:
+            shared = merge(shared, {"permissions": {"deny": denied}})
     flags = checked(_given(msgspec.to_builtins(overrides or {}, enc_hook=str)), "options", warnings)
     given = merge(_from_variables(env), flags)
 
@@ -106,7 +123,7 @@ def load_settings(
         merged = merge(merged, level)
     _resolve_folders(merged, root, user_home)
     _resolve_servers(merged, env, warnings)
-    return Settings(
+    settings = Settings(
         config=msgspec.convert(merged, Config) if merged else Config(),
         workspace=root,
         project=project,
@@ -117,8 +134,10 @@ def load_settings(
         ceilings=tuple(filter(None, (_ceiling(*level) for level in levels.items()))),
         warnings=tuple(dict.fromkeys(warnings)),
         guarded=guarded,
+        above=above,
         commit=commit,
     )
+    return bound(settings, terms) if terms else settings
 
 
 def find_homes(

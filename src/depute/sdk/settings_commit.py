@@ -10,6 +10,7 @@ from pathlib import Path
 
 from depute.agents.catalogue import FOLDERS
 from depute.core.errors import UsageError
+from depute.workspace.process import installed
 
 MAX_FILE_BYTES = 4 << 20
 MAX_FILES = 50_000
@@ -62,7 +63,7 @@ class _Git:
 
     def __call__(self, *arguments: str, text: bytes = b"") -> bytes:
         try:
-            command = ["git", "--no-replace-objects", *arguments]
+            command = [installed("git", self.env) or "git", "--no-replace-objects", *arguments]
             done = subprocess.run(
                 command, cwd=self.workspace, env=self.env, input=text, capture_output=True
             )
