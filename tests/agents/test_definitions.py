@@ -56,6 +56,8 @@ def test_spellings_of_one_list(tools):
         ("tools: Glob Files, Write File, Web Fetch", ("Glob", "Write", "WebFetch")),
         ("tools: Bash(git add, git diff:*), LS", ("Bash(git add, git diff:*)", "Glob")),
         ("tools: Bash\npermission: {'*': deny, bash: {'git diff': allow}}", ("Bash(git diff)",)),
+        ("permission: {'*': deny, read: allow, glob: ask, edit: deny}", ("Read", "Glob")),
+        ("tools: [read_file, mcp_github_*]", ("Read", "mcp__github__*")),
         ("tools: Task(a, b)", ("Agent(a)", "Agent(b)")),
         ("tools: github/*, jira/find", ("mcp__github__*", "mcp__jira__find")),
         ("tools: edit, execute", ("Edit", "Write", "Bash")),
@@ -142,6 +144,11 @@ def test_a_restriction_that_is_not_understood_narrows(front):
             ("Edit", "Write", "Move", "Delete"),
         ),
         ("permission: {doom_loop: ask, external_directory: ask}", "permission_mode", None),
+        (
+            "disallowedTools: mcp_*\nweb_search: disabled",
+            "disallowed_tools",
+            ("mcp__*", "WebSearch"),
+        ),
         ("disallowedTools: EnterWorktree, CronCreate", "read_only", False),
         ("mcpServers: [{own: {command: x}}, '*']", "mcp_servers", ("own", "*")),
         ("disallowedTools: Write", "disallowed_tools", ("Write", "Move", "Delete")),
@@ -235,3 +242,10 @@ def test_block_maps_read_as_yaml_reads_them(rows):
     text = "".join(f"\n{' ' * depth}{key}: {value}" for depth, key, value in rows)
     if (quick := _block_map(text)) is not None:
         assert quick == yaml.load(f"key:{text}", yaml.BaseLoader)["key"]
+
+
+def test_a_file_saved_inside_its_code_fence():
+    text = "````chatagent\n---\ntools: [read]\n---\nRun:\n```\nmake\n```\n````\n"
+    for each in (text, with_changes(text, "a.md", {"model": "high"})):
+        spec = from_text(each, "a.md", "project").spec
+        assert (spec.tools, spec.prompt) == (("Read",), "Run:\n```\nmake\n```")

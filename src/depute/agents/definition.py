@@ -58,7 +58,7 @@ def from_text(text: str, path: str, scope: Scope, trusted: bool = True) -> Defin
     if is_toml(path):
         fields, body = parse_toml(text), ""
     elif document := front_matter.parse(text):
-        fields, body = document.fields(), document.body.strip()
+        fields, body = document.fields(), document.prose()
     else:
         raise Malformed("no front matter: start the file with `---`, its fields and `---`", 1)
     if not fields and not body:

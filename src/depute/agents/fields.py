@@ -206,6 +206,7 @@ _READERS: dict[str, Reader] = {
     "permissionmode": _mode,
     "readonly": _set("read_only", lambda value: flag(value) or None),
     "sandboxmode": _set("read_only", _sandbox),
+    "websearch": restrictions.read_web_search,
     "skills": _set("skills", _tuple),
     "mcpservers": programs.read_servers,
     "mcptools": _set("mcp_tools", _tuple),

@@ -7,6 +7,7 @@ than YAML; the rest go to the YAML library. Every scalar stays a string.
 
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +21,8 @@ _SPEAKERS = frozenset(
     {"user", "assistant", "context", "commentary", "example", "examples", "human"}
 )
 _FIELD_WORDS = "tool|permission|only|sandbox|skill|mcp|hook|isolation|turns|model|name"
+# A file that a chat wrote is often saved inside its code fence.
+_OPENING = r"\s*(?:<!--(?s:.*?)-->\s*)?(?:`{3,}\w*[ \t]*\n)*-{3,}[ \t]*\n"
 _KEY = re.compile(r"""["']?(\w[\w.-]*(?: \w+)?)["']?\s*[:：](?!//)\s*""")
 QUOTED = r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^']*(?:''[^']*)*'"""
 _WHOLE_QUOTED = rf"(?s)({QUOTED})[ \t]*(?:#[^\n]*)?(?=\n|\Z)"
@@ -49,6 +52,14 @@ class Document(Struct):
     entries: list[Entry]
     body: str
 
+    def prose(self) -> str:
+        """The body, less the end of any fence around the whole file."""
+        body = self.body.strip()
+        for line in takewhile(lambda line: not line.startswith("---"), self.lines):
+            if fence := line.startswith("```") and line.count("`") * "`":
+                body = f"\n{body}".removesuffix(f"\n{fence}").strip()
+        return body
+
     def fields(self) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for entry in self.entries:
@@ -65,7 +76,7 @@ def plain_key(key: str) -> str:
 
 def parse(text: str) -> Document | None:
     """None if there is no front matter. `text` has only \\n line ends."""
-    opening = re.match(r"\s*(?:<!--(?s:.*?)-->\s*)?-{3,}[ \t]*\n", text[:MAX_FRONT_MATTER])
+    opening = re.match(_OPENING, text[:MAX_FRONT_MATTER])
     if not opening:
         return None
     start = text.count("\n", 0, opening.end())

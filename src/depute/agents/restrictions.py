@@ -59,11 +59,18 @@ def read_permissions(draft: Draft, value: Any) -> None:
         if "deny" not in actions.values():
             continue
         if tool == "*":
-            others = [name for name in blocks if name != "*"]  # each has its own block's turn
+            others = [name for name, own in blocks.items() if {*own.values()} - {"deny"}]
             kept = [rule for name in others for rule in _covered(name)]
             draft.deny(*(name for name in TOOLS if name not in kept), "mcp__*")
+            draft.values.setdefault("tools", tuple(name for name in TOOLS if name in kept))
         else:
             _restrict(draft, tool, actions)
+
+
+def read_web_search(draft: Draft, value: Any) -> None:
+    """Codex's switch."""
+    if not choice(str(value), {"disabled": 0, "false": 0, "cached": 1, "live": 1, "true": 1}):
+        draft.deny("WebSearch")
 
 
 def spare_write(draft: Draft) -> None:
@@ -79,7 +86,10 @@ def spare_write(draft: Draft) -> None:
 def apply_patterns(draft: Draft) -> None:
     """Swap each tool that a permission block holds to some patterns for just those patterns."""
     rules: list[str] = []
-    for rule in draft.values.get("tools", (*TOOLS, "mcp__*")):
+    usual = TOOLS if draft.values.get("can_spawn") else TOOLS[:-1]
+    denied = draft.values.get("disallowed_tools", ())
+    inherited = [name for name in (*usual, "mcp__*") if name not in denied]
+    for rule in draft.values.get("tools", inherited):
         patterns = draft.only.get(tool_of(rule))
         if patterns is None:
             rules.append(rule)

@@ -81,7 +81,7 @@ def _read(path: str) -> SkillFolder:
     document = front_matter.parse(text)
     given = document.fields() if document else {}
     fields = {field_of(key): value for key, value in given.items() if isinstance(value, str)}
-    body = (document.body if document else text).strip()
+    body = document.prose() if document else text.strip()
     name = fields.get("name", "").strip() or os.path.basename(os.path.dirname(path))
     check_name(name)
     description = fields.get("description") or body.partition("\n")[0].lstrip("# ")

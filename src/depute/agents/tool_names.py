@@ -63,6 +63,8 @@ def translate(spelling: str) -> tuple[str, ...] | None:
         return None
     if name.lower().startswith("mcp__"):
         return ("mcp__" + name[5:],) if re.fullmatch(r"[\w.*-]+", name) and not bracket else None
+    if not bracket and (gemini := re.fullmatch(r"mcp_(?:([\w-]+)_)?\*", name)):
+        return (f"mcp__{gemini[1]}__*" if gemini[1] else "mcp__*",)
     key = re.sub(r"[\s_-]", "", name.lower())
     group, slash, member = key.partition("/")
     if slash and group not in _SETS:
