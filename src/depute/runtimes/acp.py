@@ -113,6 +113,11 @@ class Acp(Program):
             mode = next((each for each in wanted if each in offered), None)
             if mode and mode != modes.get("currentModeId"):
                 await client.ask("session/set_mode", sessionId=relay.session, modeId=mode)
+            if not (mode or self.terms.writes or self.terms.fetches):
+                raise Failed(
+                    "has no read-only mode to keep it off the network, so it was not given the "
+                    "task. Add WebFetch to the agent's tools, or use another runtime."
+                )
         relay.model = options.get("model", {}).get("currentValue")
         if self.model and await choose("model", [self.model]):
             relay.model = self.model

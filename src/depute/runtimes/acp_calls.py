@@ -97,9 +97,11 @@ class Calls:
             return intent if observes else replace(intent, access="network")
         if kind == "fetch" and (url := _argument(call, "url")):
             return Intent(tool, "fetch", summary, url=url)
-        if kind in ("read", "search", "edit", "move", "delete") and (paths := _paths(call)):
-            places = tuple(map(run.workspace.locate, paths))
-            return Intent(tool, "read" if kind in ("read", "search") else "edit", summary, places)
+        places = tuple(map(run.workspace.locate, _paths(call)))
+        if kind in ("read", "search"):
+            return Intent(tool, "read", summary, places)
+        if kind in ("edit", "move", "delete") and places:
+            return Intent(tool, "edit", summary, places)
         return Intent(tool or "Bash", "act", summary)
 
 

@@ -43,8 +43,6 @@ async def admit(
         raise Denied(f"The {agent.runtime} runtime cannot be held to its grant. {error}") from None
     program = kind(agent, folder, terms, chosen(model_of(agent)[0].name))
     command = find_command(program)
-    if remedy := program.why_signed_out():
-        raise UsageError(f"{program.title} is not signed in. {remedy}")
     access: Access = "network" if terms.network or not kind.contained else "sandbox"
     if not folder.shell.sandboxed:
         await _check_without_sandbox(program, grant, policy, isolated)

@@ -5,6 +5,7 @@ servers, hooks or sandbox exceptions, since those would reach past the grant.
 """
 
 import os
+import re
 import shlex
 import tomllib
 from collections.abc import Sequence
@@ -22,13 +23,24 @@ from depute.runtimes.channel import Channel, Failed, Message
 from depute.runtimes.program import Brief, Program, tokens, tolerating
 from depute.runtimes.relay import Relay
 
-_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_KEY = "CODEX_API_KEY"  # it does not read OPENAI_API_KEY
 # Of the user's settings, those that say which model answers, and what is reported to OpenAI.
-_KEPT = ("model", "openai_base_url", "chatgpt_base_url", "forced_", "service_tier", "analytics")
+_KEPT = (
+    r"model(?!_providers|.*_file|.*_json).*|(openai|chatgpt)_base_url|forced_.*|service_tier"
+    r"|analytics|feedback"
+)
 _OFF = (
     *("apps", "plugins", "remote_plugin", "hooks", "browser_use", "computer_use", "goals"),
     *("image_generation", "daemon_auto_start", "unbounded_connection_retries"),
 )
+
+
+class _Shape(msgspec.Struct):
+    """The parts of its settings that depute looks into."""
+
+    model_provider: str = ""
+    model_providers: dict[str, dict[str, Any]] = {}
+    features: dict[str, Any] = {}
 
 
 class Codex(Program):
@@ -37,6 +49,7 @@ class Codex(Program):
     sign_in = "Run `codex login`, or set CODEX_API_KEY."
     private_home = False
     concealed = (".codex",)
+    _litter = ""
 
     @property
     def title(self) -> str:
@@ -51,14 +64,14 @@ class Codex(Program):
         """A key goes only to the provider that Codex is set to use."""
         provider = self._provider
         named = [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
-        own = [*_KEYS, self._auth] if self._uses_sign_in else []
+        own = [_KEY, self._auth] if self._uses_sign_in else []
         return [*super().credentials(), *filter(None, [*named, *own])]
 
     def why_signed_out(self) -> str | None:
         env = self.folder.env
         if (variable := self._provider.get("env_key")) and not env.get(variable):
             return f"Its provider needs a key: set {variable}."
-        if not self._uses_sign_in or os.path.exists(self._auth) or any(map(env.get, _KEYS)):
+        if not self._uses_sign_in or os.path.exists(self._auth) or env.get(_KEY):
             return None
         if self._settings.get("cli_auth_credentials_store", "file") != "file":
             return (
@@ -67,11 +80,16 @@ class Codex(Program):
             )
         return self.sign_in
 
+    def remembers(self, state: str, session: str) -> bool:
+        return bool(_logs(state, session))
+
     def prepare(self, state: str, brief: Brief) -> dict[str, str]:
         terms, own = self.terms, self._settings
+        if terms.writes and not os.path.lexists(path := f"{self.folder.root}/.aws"):
+            self._litter = path  # its sandbox's placeholder, which stays if it is stopped
         keys = [name for name in self.credentials() if "/" not in name]
         off = [name for name, on in own.get("features", {}).items() if on is False]
-        settings = {key: value for key, value in own.items() if key.startswith(_KEPT)} | {
+        settings = {key: value for key, value in own.items() if re.fullmatch(_KEPT, key)} | {
             "developer_instructions": brief.role,
             "project_doc_max_bytes": 0,  # the role holds the project's instructions
             "approval_policy": "never",
@@ -82,6 +100,8 @@ class Codex(Program):
             "sandbox_workspace_write": {"network_access": terms.network},
             "shell_environment_policy": {"exclude": keys},
         }
+        if self._provider:  # the others may hold keys
+            settings["model_providers"] = {own["model_provider"]: self._provider}
         if self.agent.effort:
             settings["model_reasoning_effort"] = self.agent.effort
         lines = (f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
@@ -121,9 +141,10 @@ class Codex(Program):
 
     def salvage(self, state: str, relay: Relay) -> None:
         """The stream names no model, and no usage unless all went well. Its own log has both."""
+        with suppress(OSError):
+            os.rmdir(self._litter)
         total = Usage()
-        pattern = f"{escape(state)}/sessions/*/*/*/*{escape(relay.session or '/')}.jsonl"
-        for path in filter(os.path.isfile, glob(pattern)):
+        for path in _logs(state, relay.session) if relay.session else ():
             with suppress(OSError), open(path, "rb") as log:
                 for line in log:
                     with suppress(AttributeError, LookupError, TypeError, ValueError):
@@ -160,7 +181,9 @@ class Codex(Program):
             return {}
         try:
             with open(path, encoding="utf-8-sig") as file:
-                return tomllib.loads(file.read())
+                settings = tomllib.loads(file.read())
+            msgspec.convert(settings, _Shape)
+            return settings
         except (OSError, ValueError) as error:
             raise UsageError(f"Codex's settings in {path} cannot be read: {error}") from None
 
@@ -173,6 +196,11 @@ class Codex(Program):
     def _uses_sign_in(self) -> bool:
         name = self._settings.get("model_provider", "openai")
         return name == "openai" or bool(self._provider.get("requires_openai_auth"))
+
+
+def _logs(state: str, session: str) -> list[str]:
+    paths = glob(f"{escape(state)}/sessions/*/*/*/*{escape(session)}.jsonl")
+    return list(filter(os.path.isfile, paths))
 
 
 def _item(relay: Relay, item: Message, done: bool) -> None:

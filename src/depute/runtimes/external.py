@@ -8,7 +8,7 @@ from typing import cast
 from weakref import WeakKeyDictionary
 
 from depute.core import events as ev
-from depute.core.errors import DeputeError, Denied
+from depute.core.errors import Denied, DeputeError
 from depute.core.messages import Usage
 from depute.core.tasks import to_the_end
 from depute.core.text import count, one_line
@@ -90,7 +90,8 @@ class _Turn:
         store = os.path.realpath(self.program.folder.workspace.store)
         self._state = f"{store}/runtimes/{sha256(run.id.encode()).hexdigest()[:16]}"
         last = run.record.program
-        self._earlier = last if last and last.session and os.path.isdir(self._state) else None
+        kept = last and last.session and self.program.remembers(self._state, last.session)
+        self._earlier = last if kept else None
         env = self.program.folder.env
         keys = [env.get(name, "") for name in self.program.credentials() if re.search(_KEY, name)]
         self._relay = Relay(run, self._earlier.session if self._earlier else None, keys)
@@ -107,8 +108,11 @@ class _Turn:
             answered = True
         except Failed as error:
             said = f"{program.title} {one_line(relay.clean(str(error)), 1200)}"
-            remedy = f" If it is signed out: {program.sign_in}" * bool(re.search(_SIGNED_OUT, said))
-            raise Halt("failed", said + remedy) from None
+            if remedy := program.why_signed_out():
+                said = f"{program.title} is not signed in. {remedy} {said}"
+            elif re.search(_SIGNED_OUT, said):
+                said += f" If it is signed out: {program.sign_in}"
+            raise Halt("failed", said) from None
         finally:
 
             async def wind_up() -> None:
@@ -164,8 +168,7 @@ class _Turn:
         relay.end_calls()
         relay.end_message(even_if_empty=answered or not run.record.turns)
         await offload(program.salvage, self._state, relay)
-        resumed = self._earlier and self._earlier.session == relay.session
-        before = self._earlier.total if self._earlier and resumed else Usage()
+        before = run.record.program.total if run.record.program else Usage()
         usage = program.usage_since(before, relay.usage)
         model = relay.model or program.model
         if usage != Usage():

@@ -56,8 +56,11 @@ class Program:
         return self.agent.credentials
 
     def why_signed_out(self) -> str | None:
-        """As far as can be told without starting it."""
+        """The remedy, if no credentials are to be seen. It may have others, so it still starts."""
         return None
+
+    def remembers(self, state: str, session: str) -> bool:
+        return os.path.isdir(state)
 
     def prepare(self, state: str, brief: Brief) -> dict[str, str]:
         """Ready the folder that it keeps between launches, and give any variables for it."""
@@ -71,7 +74,7 @@ class Program:
         raise NotImplementedError
 
     def salvage(self, state: str, relay: Relay) -> None:
-        """Fill in what its stream left out. It runs in a thread, after the program has ended."""
+        """Tidy up, and fill in what its stream left out. It runs in a thread, after the end."""
 
     def usage_since(self, before: Usage, reported: Usage) -> Usage:
         """This launch's share. Some programs report totals for the whole conversation."""

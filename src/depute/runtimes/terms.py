@@ -15,6 +15,7 @@ class Terms(Struct, frozen=True):
     writes: bool  # it may change the workspace, with its editor or with commands
     network: bool  # its commands may reach the network
     search: bool  # it may use its provider's web search
+    fetches: bool  # the grant lets it reach other sites, if only with approval
 
 
 def terms_for(grant: Grant, mode: Mode, *, networked: bool, contained: bool) -> Terms:
@@ -44,6 +45,7 @@ def terms_for(grant: Grant, mode: Mode, *, networked: bool, contained: bool) -> 
         writes=writes,
         network=writes and not offline and (networked or mode == "bypass"),
         search=not why_not_named(grant, "WebSearch") and not _limit_on(grant, "WebFetch"),
+        fetches=not why_not_named(grant, "WebFetch"),
     )
 
 

@@ -24,8 +24,12 @@ async def prospect(outfitter: Outfitter, agent: AgentSpec) -> Prospect:
     except DeputeError as error:
         return Prospect(str(error))
     verdict, terms = policy.judge(grant, admission.intent), admission.program.terms
-    if verdict.action == "deny" or agent.fork:
-        return Prospect(verdict.reason or "An external runtime cannot be a fork.")
+    if verdict.action == "deny":
+        return Prospect(verdict.reason)
+    if agent.fork:
+        return Prospect("An external runtime cannot be a fork.")
+    if remedy := admission.program.why_signed_out():
+        return Prospect(f"{admission.program.title} is not signed in. {remedy}")
     editors = ("Edit", "Write", "Move", "Delete") * terms.writes
     tools = ("Read", "Grep", "Glob", "Bash", *editors, *("WebSearch",) * terms.search)
     said = f"{admission.intent.summary}. {verdict.reason}".strip()
