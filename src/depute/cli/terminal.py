@@ -8,11 +8,13 @@ import sys
 
 from depute.cli.options import add_session, session_arguments
 from depute.core.errors import UsageError
+from depute.tui.loop import new_loop
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--session", metavar="ID", help="continue this conversation")
     add_session(parser)
+    parser.set_defaults(new_loop=new_loop)
 
 
 async def main(args: argparse.Namespace) -> int:

@@ -103,7 +103,7 @@ class Terminal(App[None]):
 
     async def _warm_up(self) -> None:
         self.composer.past[:0] = await self.conversation.earlier_messages()
-        for module in ("depute.tui.markdown", "aiohttp"):  # or the first reply would stall typing
+        for module in ("aiohttp", "depute.tui.markdown"):  # or the first reply would stall typing
             await asyncio.to_thread(import_module, module)
 
     # What flows use

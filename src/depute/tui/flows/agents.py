@@ -54,8 +54,8 @@ async def catalogue(app: Terminal) -> None:
 def _draw(item: Definition | str, width: int) -> Strip:
     if isinstance(item, str):
         return ink.row(width, (item, ACCENT))
-    where = "built-in" if item.spec.builtin else item.scope
-    facts = f"{ink.cut(item.spec.model or 'inherit', 16):>8}  {where if item.enabled else 'disabled':>8}"
+    where = "built-in" if item.spec.builtin else item.scope if item.enabled else "disabled"
+    facts = f"{ink.cut(item.spec.model or 'inherit', 16):>8}  {where:>8}"
     return ink.row(
         width,
         ("● ", DOUBT if item.warnings else "green") if item.enabled else ("○ ", DIM),
