@@ -1,8 +1,13 @@
+import asyncio
 import signal
+import sys
 
 import pytest
 from aiohttp import web
+from support.command import command
 from support.scripted import agent, call, finish, hang, start_depute
+
+from depute import Session
 
 
 async def test_the_answer_is_on_stdout_and_progress_on_stderr(model, cli):
@@ -115,3 +120,29 @@ async def test_the_demo_shows_receipts_and_leaves_nothing(cli, project, home):
     for caught in ("checkout.js:4 (unseen)", "Edit refused", "changed prices.js", "0 tool calls"):
         assert caught in done.err
     assert not [*project.iterdir(), *home.iterdir()]
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status"), [(">&-", 0), ("2>&-", 0), ("<&-", 0), ("1</dev/null", 1)]
+)
+@pytest.mark.parametrize("output", ["--json", "--events"])
+async def test_closed_and_unwritable_streams(model, project, redirection, status, output):
+    model.on("Top", "Done")
+    line = f"{sys.executable} -m depute run {output} Top {redirection}"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    done = await finish(await asyncio.create_subprocess_shell(line, cwd=project, **pipes))
+    assert (done.status, "Traceback" in done.err) == (status, False), done.err
+    assert ("Standard output" in done.err) == bool(status)
+
+
+async def test_an_interruption_before_the_work_begins_stops_it(model, project, monkeypatch, capsys):
+    async def slow_glob(session, pattern):
+        signal.raise_signal(signal.SIGINT)
+        await asyncio.sleep(5)
+        return ["a.py"]
+
+    monkeypatch.setattr(Session, "glob", slow_glob)
+    words = "map", "-C", project, "--agent", "default", "--prompt", "{item}", "--glob", "*"
+    with pytest.raises(SystemExit, match="130"):
+        await command(capsys, *words)
+    assert not model.requests

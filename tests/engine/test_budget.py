@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from support.scripted import agent, call
+from support.scripted import agent, call, hang
 
 
 def spendthrift(request):
@@ -76,3 +76,51 @@ async def test_resume_with_a_raised_budget_finishes_the_children(model, session)
     assert [run.status for run in report.walk()] == ["completed"] * 3
     assert len(model.sent("Spend")) == 12
     assert model.sent("Top")[-1].raw.count(b"Finished") == 2
+
+
+async def test_resumed_children_leave_the_parent_its_answer(model, session):
+    model.usage = lambda r: spendthrift(r) if r.task == "Spend" else (len(r.raw) // 4, 50)
+    model.on("Top", agent("Spend") * 3, "What I have so far")
+    model.on("Spend", hang)
+    async with session(max_tokens=120_000) as s:
+        await s.send("Top")
+        await model.until("Spend", 3)
+    model.on("Spend", call("Glob", pattern="*"))
+    async with session(session=s.id) as s:
+        report = await s.resume()
+    assert (report.status, report.text) == ("over_budget", "What I have so far")
+
+
+async def test_the_parent_can_afford_to_read_what_its_children_wrote(model, session):
+    model.usage = lambda r: (len(r.raw) // 4, 50 if r.task == "Top" else min(r.max_tokens, 3000))
+    model.on("Top", agent("Write") * 40, "What I have so far")
+    model.on("Write", "word " * 2400)
+    async with session(max_tokens=100_000) as s:
+        report = await s.run("Top")
+    assert (report.status, report.text) == ("over_budget", "What I have so far")
+    assert report.usage.tokens <= 100_000
+
+
+async def test_nothing_is_kept_back_when_no_parent_has_to_answer(model, session):
+    model.usage = lambda request: (len(request.raw) // 4, min(request.max_tokens, 200))
+    model.on("", "Done")
+    async with session(budget={"max_tokens": 20_000}) as s:
+        await s.run("Top")
+        while (await s.dispatch("default", "Go")).status == "completed":
+            pass
+        assert s.report.usage.tokens > 18_000
+
+
+async def test_a_server_that_bills_more_than_it_was_sent_is_learnt_from(model, session):
+    async def slowly(request):
+        await asyncio.sleep(0.02)
+        return "Done"
+
+    model.usage = lambda _: (200_000, 100)
+    model.on("Top", agent("Work") * 20, "Answer")
+    model.on("Work", slowly)
+    async with session(max_usd=1) as s:
+        report = await s.run("Top")
+    assert report.status == "over_budget"
+    assert report.usage.usd < 1 + 0.21
+    assert not model.sent("<user>")  # such counts do not pass for a full window

@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 from aiohttp import web
-from support.scripted import call
+from support.scripted import call, hang
 
 
 def refuse(request):
@@ -81,3 +83,73 @@ async def test_resume_reruns_only_what_is_asked_for(model, cli):
         "abc", "completed"
     )
     assert len(model.requests) == 4
+
+
+async def test_a_session_closes_while_its_map_is_only_partly_read(model, session):
+    model.on("Item", hang)
+    model.on("Item 0", "Done")
+    async with asyncio.timeout(20), session() as s:
+        reports = s.map("default", "Item {item}", range(5))
+        assert (await anext(reports)).item == "0"
+    assert s.id
+
+
+async def test_an_interruption_withdraws_the_question_at_a_limit(model, session):
+    async def ask(reason):
+        s.interrupt()
+        await asyncio.Event().wait()
+
+    model.on("Item", "Done")
+    async with asyncio.timeout(20), session(max_agents=1, on_limit=ask) as s:
+        reports = [report async for report in s.map("default", "Item {item}", range(3))]
+    assert len(reports) == 3
+
+
+async def test_a_retry_takes_the_model_and_limits_that_are_given_now(model, cli):
+    model.on("Item", lambda r: refuse(r) if r.body["model"] == "wrong" else "Done")
+    command = "map", "--agent", "default", "--prompt", "Item {item}", "--items", "-"
+    items = "\n".join(map(str, range(40))).encode()
+    first = await cli(*command, "--model", "openai/wrong", stdin=items)
+    assert "--retry-failed" in first.err
+    done = await cli("resume", "--retry-failed", "--model", "openai/scripted", "--json")
+    assert (done.status, len(done.lines)) == (0, 40)
+
+
+async def test_resume_finishes_a_models_map_that_ran_out_of_budget(model, session):
+    items = list(range(30))
+    ask = call("AgentMap", subagent_type="default", prompt="See {item}", items=items)
+    model.usage = lambda r: (len(r.raw) // 4, 50 if r.task == "Top" else min(r.max_tokens, 4000))
+    model.on("Top", ask, "Partial", "Whole")
+    model.on("See", lambda request: f"Saw {request.task[4:]}.")
+    async with session(max_tokens=60_000, max_parallel=2) as s:
+        assert (await s.run("Top")).status == "over_budget"
+    assert "Saw 0." in model.sent("Top")[-1].last
+    async with session(session=s.id, max_tokens=900_000) as s:
+        report = await s.resume()
+    assert [run.status for run in report.walk()] == ["completed"] * 31
+    assert (len(model.sent("See")), len(model.sent("Top"))) == (30, 3)
+    assert all(f"Saw {item}.".encode() in model.requests[-1].raw for item in items)
+
+
+async def test_items_that_never_started_do_not_crowd_out_results(model, session):
+    ask = call("AgentMap", subagent_type="default", prompt="See {item}", items=list(range(1000)))
+    model.usage = lambda r: (len(r.raw) // 4, 50 if r.task == "Top" else min(r.max_tokens, 4000))
+    model.on("Top", ask, "Partial")
+    model.on("See", "Paid for")
+    async with session(max_tokens=100_000, max_agents=1000) as s:
+        report = await s.run("Top")
+    paid = sum(child.status == "completed" for child in report.children)
+    assert report.text == "Partial"
+    assert model.sent("Top")[-1].last.count("Paid for") == paid > 0
+
+
+@pytest.mark.parametrize(("tokens", "items", "whole"), [(200_000, 100, True), (12_000, 20, False)])
+async def test_a_digest_follows_the_parents_window(model, session, tokens, items, whole):
+    ask = call("AgentMap", subagent_type="default", prompt="See {item}", items=list(range(items)))
+    model.on("Top", ask, "OK")
+    model.on("See", "Start " + "word " * 240 + "End")
+    window = {"model_info": {"openai/scripted": {"context_window": tokens}}}
+    async with session(settings=window) as s:
+        await s.run("Top")
+    digest = model.sent("Top")[-1].last
+    assert (digest.count("Start"), digest.count("End")) == (items, items * whole)

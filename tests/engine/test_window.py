@@ -74,3 +74,27 @@ async def test_a_providers_overflow_error_is_recovered_from(model, session, proj
     async with session() as s:
         assert (await s.dispatch("explorer", "Go")).status == "completed"
     assert 1 <= sum(len(request.raw) > 40_000 for request in model.requests) <= 2
+
+
+@pytest.mark.parametrize("filler", ["word ", "字字字字字"])
+@pytest.mark.parametrize("tokens", [8192, 30_000])
+async def test_no_request_passes_a_strict_window(model, session, filler, tokens):
+    turns = itertools.count()
+
+    def size(request):
+        text = request.raw.decode()
+        wide = text.count("字")
+        return wide + (len(text) - wide) // 4
+
+    def talk(request):
+        return call("Glob", pattern="*") + agent("Long") if next(turns) < 12 else "Done"
+
+    model.usage = lambda request: (size(request), 20)
+    model.on("Top", talk)
+    model.on("Long", filler * 2000)
+    model.on(SUMMARY, "So far")
+    async with session(settings=window(tokens)) as s:
+        for _ in range(12):
+            report = await s.run("Top " + filler * (tokens // 40))
+    assert report.status == "completed"
+    assert max(size(request) + request.max_tokens for request in model.requests) <= tokens

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -12,6 +13,7 @@ import msgspec
 
 from depute.cli.options import session_arguments
 from depute.cli.progress import Progress
+from depute.core.errors import DeputeError
 from depute.core.report import Report
 from depute.core.text import printable
 from depute.sdk.session import Session
@@ -24,6 +26,8 @@ class Headless:
         self._args = args
         self._signal = 0
         self._failed = False
+        self._unwritable: OSError | None = None
+        self._command: asyncio.Task[Any] | None = None  # while the session is open
         self.progress = Progress(args.quiet)
         arguments = session_arguments(args) | arguments
         if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
@@ -44,12 +48,21 @@ class Headless:
                 for number in _SIGNALS:
                     if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
                         loop.add_signal_handler(number, self._interrupt, number)
-                yield session
+                self._command = asyncio.current_task()
+                try:
+                    yield session
+                except asyncio.CancelledError:
+                    raise SystemExit(128 + (self._signal or signal.SIGINT)) from None
+                finally:
+                    self._command = None
 
     def _interrupt(self, number: int) -> None:
         self._signal = number
         signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
-        self.session.interrupt()
+        if self._command and self.session.busy:
+            self.session.interrupt()
+        elif self._command:  # or work that has not begun would go ahead
+            self._command.cancel()
 
     def print(self, report: Report) -> None:
         """Print a report, and let it count toward the exit status."""
@@ -70,14 +83,18 @@ class Headless:
             with self.progress.aside(sys.stdout):
                 sys.stdout.buffer.write(line + b"\n")
                 sys.stdout.buffer.flush()
-        except BrokenPipeError:  # nobody reads the results, so stop paying for them
-            self._signal = signal.SIGPIPE
-            self.session.interrupt()
+        except OSError as error:  # nobody gets the results, so stop paying for them
+            self._unwritable = error
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if self._command:
+                self.session.interrupt()
 
     @property
     def exit_status(self) -> int:
-        if self._signal == signal.SIGPIPE:
-            raise BrokenPipeError
+        if isinstance(error := self._unwritable, BrokenPipeError):
+            raise error
+        if error:
+            raise DeputeError(f"Standard output cannot be written: {error.strerror}.")
         return 128 + self._signal if self._signal else int(self._failed)
 
 

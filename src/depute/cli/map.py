@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def main(args: argparse.Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise UsageError("--limit must be at least 1.")
-    items = read_items(args.items) if args.items else None
+    items = None if args.items is None else read_items(args.items)
     task = task_arguments(args) | {"final_check": args.final_check}
     headless = Headless(args)
     async with headless.open() as session:

@@ -110,6 +110,12 @@ class Collected(BaseEvent, kw_only=True, tag="collected"):
     child: str
 
 
+class Closed(BaseEvent, kw_only=True, tag="closed"):
+    """No resume will take up this child or map: it is over, or a new message left it behind."""
+
+    id: str
+
+
 class Delivered(BaseEvent, kw_only=True, tag="delivered"):
     """All waiting messages entered the context."""
 
@@ -172,6 +178,7 @@ class ApprovalAsked(BaseEvent, kw_only=True, tag="approval_asked"):
     preview: str = ""  # the diff or the command
     reason: str = ""
     rules: tuple[str, ...] = ()  # what "session" or "always" would allow
+    contained: bool = False  # an ordinary edit or a sandboxed command, as edit mode would allow
 
 
 class ApprovalAnswered(BaseEvent, kw_only=True, tag="approval_answered"):
@@ -228,6 +235,7 @@ Event = (
     | Phase
     | Prompted
     | Collected
+    | Closed
     | Delivered
     | Tainted
     | Delta

@@ -11,6 +11,8 @@ async def deliver(run: Run) -> None:
         await run.tree.workspace.recover()
     if not (spec.check or spec.isolation or spec.attempts > 1):
         await work(run)
+        while run.record.inbox:  # a message came while it wound up
+            await work(run)
         return
 
     from depute.engine.attempts import compete

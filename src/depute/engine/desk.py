@@ -1,7 +1,7 @@
 """The front desk of a tree: user requests come in here, and each starts a budget."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 
 from depute.core import events as ev
@@ -36,7 +36,7 @@ class Desk:
         self._idle = asyncio.Event()
         self._idle.set()
         self._endings: dict[str, Report] = {}  # a direct child for each status that came up
-        self._final_failure: Halt | None = None  # of a map's final check
+        self._map_failure: Halt | None = None
         self._maps: set[Map] = set()
         direct = {event.run for event in past if event.run.startswith(f"{spec.id}.0.")}
         keys = [run.split(".")[2].partition("-")[0] for run in direct]
@@ -94,33 +94,43 @@ class Desk:
         key: str | None = None,
         retry_failed: bool = False,
         final_check: str | None = None,
+        started: Callable[[Map], None] | None = None,
     ) -> AsyncGenerator[Report, None]:
-        with self._request() as top:
-            if more_agents:
-                self.tree.purse.budget.agents.limit += len(items)
-            key = key or self._new_key()
-            job = Map(
-                top,
-                key,
-                task,
-                items,
-                direct=True,
-                retry_failed=retry_failed,
-                final_check=final_check,
-            )
-            self._maps.add(job)
-            done = 0
-            try:
-                async with aclosing(job.reports()) as reports:
-                    async for report in reports:
-                        done += 1
-                        yield self._note(report)
-            finally:
-                self._maps.discard(job)
-                if done < len(items):
-                    self._note(unstarted(top, key, task, interrupted()))
-                elif job.failure:
-                    self._final_failure = job.failure
+        top, key = self._begin(), key or self._new_key()
+        if more_agents:
+            self.tree.purse.budget.agents.limit += len(items)
+        job = Map(
+            top, key, task, items, direct=True, retry_failed=retry_failed, final_check=final_check
+        )
+        ended: asyncio.Queue[Report | None] = asyncio.Queue()
+
+        async def drive() -> None:
+            async with aclosing(job.reports()) as reports:
+                async for report in reports:
+                    ended.put_nowait(self._note(report))
+
+        def leave(driver: asyncio.Task[None]) -> None:
+            self._maps.discard(job)
+            if driver.cancelled() or driver.exception():
+                self._note(unstarted(top, key, task, interrupted()))
+            elif job.failure:
+                self._map_failure = job.failure
+            self._leave()
+            ended.put_nowait(None)
+
+        # It has a task of its own, so that a reader who wanders off cannot hold the session open.
+        self._maps.add(job)
+        if started:
+            started(job)
+        (driver := asyncio.create_task(drive())).add_done_callback(leave)
+        try:
+            while report := await ended.get():
+                yield report
+            driver.result()
+        finally:
+            if job in self._maps:
+                driver.cancel()
+                await asyncio.wait([driver])
 
     async def resume(self, past: Sequence[ev.Event], more_agents: bool, retry_failed: bool) -> None:
         """Carry on the latest request, with what is left of its budget."""
@@ -129,6 +139,10 @@ class Desk:
             return
         since = max((i for i, e in enumerate(past) if isinstance(e, ev.Requested)), default=0)
         plans = [e for e in past[since:] if isinstance(e, ev.MapPlanned) and e.direct]
+        conversed = any(
+            isinstance(e, ev.Prompted) and e.run == self.spec.id and e.origin == "user"
+            for e in past[since:]
+        )
         stopped = not record.ended or record.ended.resumable
         if not (stopped or record.unfinished or (plans and retry_failed)):
             return
@@ -136,20 +150,21 @@ class Desk:
         charge(tree.purse.budget, past[since:])
         self._enter()
         try:
-            if stopped and (record.turns or record.inbox or record.reply_due):
-                answered = not (record.calls or record.reply_due or record.unfinished)
+            if stopped and conversed:
+                left = record.calls, record.reply_due, record.unfinished, record.open_maps
                 out_of_budget = record.ended and record.ended.report.status == "over_budget"
                 self._open += 1
                 top = self._top = self._own(tree.resume(record, None))
-                if answered and out_of_budget:
+                if out_of_budget and not any(left):
                     top.tell("There is more budget now. Do what is left of the task.")
             else:
                 top = self._top = tree.attach(record, None)
                 if record.ended:
                     top.log(ev.RunStarted(spec=record.spec))
             self._record_terms(top)
+            mapped = tuple(f"{top.id}.{plan.key}-" for plan in plans)
             for child in list(record.unfinished.values()):
-                if child.spec.direct and child.spec.item is None:
+                if (child.spec.direct or not conversed) and not child.spec.id.startswith(mapped):
                     self._open += 1
                     self._own(tree.resume(child, top))
 
@@ -183,6 +198,7 @@ class Desk:
 
     def interrupt(self) -> None:
         """Stop everything, in a way that `resume` can carry on."""
+        self.tree.purse.withdraw_offer()
         for job in self._maps:
             job.stop(interrupted())
         for run in list(self.tree.runs.values()):
@@ -253,16 +269,16 @@ class Desk:
         if (top := self._top) and not top.record.ended:
             self.tree.finish(top, self._ending())
         self._endings.clear()
-        self._final_failure = None
+        self._map_failure = None
         self._idle.set()
 
     def _ending(self) -> Halt:
         self._endings.pop("completed", None)
-        for status in ("over_budget", "cancelled"):
-            if report := self._endings.get(status):
-                return Halt(report.status, report.error, resumable=True)
-        if self._final_failure:
-            return self._final_failure
+        report = self._endings.get("over_budget")
+        if self._map_failure and not report:
+            return self._map_failure
+        if report := report or self._endings.get("cancelled"):
+            return Halt(report.status, report.error, resumable=True)
         if self._endings:
             return Halt("failed", "Not every subagent completed.")
         return Halt("completed")

@@ -9,7 +9,10 @@ from depute.core.report import Report
 from depute.core.text import count, one_line
 
 PAGE = 12_000  # characters of a report that are returned at once
-MAP_DIGEST = 40_000
+MAP_WHOLE = 200_000  # characters up to which a map's reports all come whole
+MAP_CUT = 40_000  # of their texts, once they have to be cut
+ENVELOPE = 220  # the usual size of a digest without its text
+FETCH = "AgentControl report"  # the call that returns more
 OPENING = "<report "
 
 
@@ -28,6 +31,7 @@ def doubts(report: Report) -> list[str]:
         "doubtful citations": cited,
         "conflicts": list(merge.conflicts) if merge else [],
         "not merged, kept at": [merge.ref] if merge and merge.ref else [],
+        "ignored by git, so not merged": list(merge.ignored) if merge else [],
         "perhaps changed": receipt.files_uncertain,
     }
     return [f"{label}: {some(items)}" for label, items in parts.items() if items]
@@ -58,7 +62,7 @@ def some(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(one_line(item, 160) for item in items[:most]) + more
 
 
-def digest(report: Report, offset: int = 0, page: int = PAGE) -> str:
+def digest(report: Report, offset: int = 0, page: int = PAGE, fetch: str = FETCH) -> str:
     text = report.text if report.output is None else msgspec.json.encode(report.output).decode()
     lines = [f"Receipt: {'; '.join([*doubts(report), *facts(report)])}"]
     if report.item is not None:
@@ -67,19 +71,35 @@ def digest(report: Report, offset: int = 0, page: int = PAGE) -> str:
         lines.append(f"Error: {one_line(report.error, 600)}")
     lines.append(text[offset : offset + page])
     if (end := offset + page) < len(text):
-        lines.append(f"[{len(text) - end} more characters: AgentControl report, offset {end}]")
+        lines.append(f"[{len(text) - end} more characters: {fetch}, offset {end}]")
     # A child's text must not be able to pose as another report or receipt.
     body = "\n".join(lines).replace("</report", "<\\/report").replace("<report", "<\\report")
     return f'{OPENING}id="{report.id}" status="{report.status}">\n{body}\n</report>'
 
 
-def map_digest(reports: Sequence[Report]) -> str:
-    """Failures first, then doubtful reports, then the rest, with as much of each as fits."""
+def map_digest(reports: Sequence[Report], window: int) -> str:
+    """Failures first, then doubtful reports, then the rest, with as much of each as fits.
+
+    It takes at most a character for each token of the reader's `window`: about a third of it.
+    """
     tally = Counter(report.status for report in reports)
     lines = [f"{count(len(reports), 'item')}: {', '.join(f'{n} {s}' for s, n in tally.items())}."]
-    ordered = sorted(reports, key=lambda r: (r.status == "completed", not doubts(r)))
-    page = max(200, fair_share([len(r.text) for r in reports], MAP_DIGEST - 150 * len(reports)))
-    room = MAP_DIGEST * 2
+    idle: dict[str, list[str]] = {}  # items that never got a reply, by the reason
+    ordered = []
+    for report in sorted(reports, key=lambda r: (r.status == "completed", not doubts(r))):
+        if report.error and not report.turns and report.status in ("over_budget", "cancelled"):
+            idle.setdefault(one_line(report.error, 300), []).append(report.item or "")
+        else:
+            ordered.append(report)
+    lines += [
+        f"{count(len(items), 'item')} not done ({some(items)}). {why}"
+        for why, items in idle.items()
+    ]
+    room, page = min(window, MAP_WHOLE), PAGE
+    sizes = [min(len(report.text), PAGE) for report in ordered]
+    if sum(sizes) > (for_texts := room - ENVELOPE * len(ordered)):
+        page = max(200, fair_share(sizes, min(for_texts, MAP_CUT)))
+        room = min(room, 2 * MAP_CUT)
     for shown, report in enumerate(ordered):
         lines.append(digest(report, page=page))
         if (room := room - len(lines[-1])) < 0:

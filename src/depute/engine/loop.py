@@ -6,7 +6,7 @@ from depute.engine.calls import answer_calls
 from depute.engine.halt import Halt
 from depute.engine.request import request
 from depute.engine.run import Run
-from depute.engine.window import is_full, open_prompt, shrink
+from depute.engine.window import cut_to, is_full, open_prompt, shrink
 
 MAX_REPEATS = 5  # of one failing call
 MAX_OBJECTIONS = 2
@@ -54,6 +54,12 @@ async def _take_turn(run: Run) -> None:
             # Either the window or our count of tokens was wrong: assume a smaller window.
             run.window = min(error.window or run.window, prompt.tokens * 4 // 5)
             if not tries_left or not await shrink(run):
+                raise
+        except Halt:
+            # Reports that were paid for are worth an answer, even if they must be cut to afford it.
+            if run.parent or not (tries_left and run.record.reports):
+                raise
+            if not await cut_to(run, run.tree.purse.room_to_answer(run.model, prompt.tokens)):
                 raise
         except ModelUnavailable:
             if not tries_left or not _reroute(run):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from depute.core.agent import Task
 from depute.core.errors import DeputeError
 from depute.core.report import Receipt, Report
 from depute.core.text import one_line
+from depute.core.tool import Outcome
+from depute.engine.digest import OPENING, map_digest
 from depute.engine.halt import Halt, interrupted
 from depute.engine.run import Run
 
@@ -39,6 +42,25 @@ def unstarted(parent: Run, key: str, task: Task, why: Halt) -> Report:
     )
 
 
+async def map_for_model(parent: Run, key: str, template: Task, items: Sequence[str]) -> Outcome:
+    async with aclosing(Map(parent, key, template, items).reports()) as ended:
+        reports = [report async for report in ended]
+    reports.sort(key=lambda report: int(report.id.rpartition("-")[2]))
+    statuses = {report.status for report in reports}
+    if "over_budget" not in statuses:
+        parent.log(ev.Closed(id=f"{parent.id}.{key}"))
+    return Outcome(map_digest(reports, parent.window), "completed" not in statuses)
+
+
+async def finish_maps(run: Run) -> None:
+    """Run what the budget left of its maps. Their calls are answered, so each sends a message."""
+    for map_id, plan in list(run.record.open_maps.items()):
+        if not run.record.awaits(map_id):
+            outcome = await map_for_model(run, plan.key, plan.task, plan.items)
+            heading = "This map was taken up again, and now stands at"
+            run.tell(f'{OPENING}id="{map_id}">\n{heading} {outcome.text}\n</report>', "child")
+
+
 class Map:
     def __init__(
         self,
@@ -53,16 +75,17 @@ class Map:
     ) -> None:
         self._parent, self._key, self._template, self._items = parent, key, template, items
         self._direct, self._retry_failed = direct, retry_failed
-        self._progress = ev.MapProgress(map=f"{parent.id}.{key}", total=len(items))
+        self.progress = ev.MapProgress(map=f"{parent.id}.{key}", total=len(items))
         self._failed_first = 0
         self._live: set[Run] = set()
-        self.stopped: Halt | None = None
+        self.stopped: Halt | None = None  # why no more items start
+        self._ending: Halt | None = None  # why those that work must end too
         self._final_check = final_check
         self._checking: asyncio.Task[None] | None = None
-        self.failure: Halt | None = None  # why the final check did not pass
+        self.failure: Halt | None = None  # of the whole: its first items, or its final check
 
     def stop(self, ending: Halt) -> None:
-        self.stopped = self.stopped or ending
+        self.stopped, self._ending = self.stopped or ending, ending
         for run in self._live:
             run.stop(ending)
         if self._checking:
@@ -99,7 +122,7 @@ class Map:
                     final_check=self._final_check,
                 )
             )
-        self._parent.show(replace(self._progress))
+        self._parent.show(replace(self.progress))
         width = min(len(self._items), self._parent.tree.limits.max_parallel)
         workers = [asyncio.create_task(worker()) for _ in range(width)]
         try:
@@ -139,30 +162,50 @@ class Map:
         elif not isinstance(child, Run) and (record := parent.record.unfinished.get(run_id)):
             child = tree.resume(record, parent)
         elif isinstance(child, Report) and child.status != "completed" and self._retry_failed:
-            child = tree.resume(await tree.recall(parent, run_id), parent)
+            child = await self._retry(run_id, task)
         elif child is None:
             try:
                 child = await tree.spawn(parent, key, task, self._direct)
             except Halt as refusal:
-                self.stopped = refusal
-                child = unstarted(parent, key, task, refusal)
+                self.stopped = self.stopped or refusal
+                child = unstarted(parent, key, task, self.stopped)
         if isinstance(child, Report):
             return await tree.collect(parent, child) or child
+        if self._ending:
+            child.stop(self._ending)
         self._live.add(child)
         try:
             return await tree.collect(parent, child) or await child.wait()
         finally:
             self._live.discard(child)
 
+    async def _retry(self, run_id: str, task: Task) -> Run:
+        """Under today's model and limits, since the old ones may be why it failed."""
+        parent, tree = self._parent, self._parent.tree
+        record = await tree.recall(parent, run_id)
+        now = tree.specify(run_id, task, parent.grant, parent.model)
+        terms = "model", "effort", "notes", "max_turns", "timeout"
+        record.spec = replace(record.spec, **{term: getattr(now, term) for term in terms})
+        return tree.resume(record, parent)
+
     def _count(self, index: int, report: Report) -> Report:
-        progress = self._progress
+        progress = self.progress
         progress.done += 1
         progress.usage += report.usage
         if report.status != "completed":
             progress.failed += 1
             self._failed_first += index < PILOT
-        if self._failed_first == PILOT and progress.failed == progress.done and not self.stopped:
-            self.stopped = Halt("cancelled", f"Not started: the first {PILOT} items all failed.")
+            piloted = index < PILOT and self._failed_first == PILOT
+            if piloted and not (self.stopped or self._any_completed()):
+                reason = f"first {PILOT} items all failed."
+                self.stopped = Halt("cancelled", f"Not started: the {reason}")
+                self.failure = Halt("failed", f"The {reason} See `depute resume --retry-failed`.")
         if not self.stopped or progress.done == progress.total:
             self._parent.show(replace(progress))
         return report
+
+    def _any_completed(self) -> bool:
+        """By the record, which also knows those that a resume has not come to yet."""
+        prefix = f"{self._parent.id}.{self._key}-"
+        reports = self._parent.record.reports.values()
+        return any(r.status == "completed" and r.id.startswith(prefix) for r in reports)

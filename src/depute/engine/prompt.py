@@ -31,6 +31,11 @@ class Prompt:
 
     @property
     def tokens(self) -> int:
+        """What it takes of the window. A server may bill for more than it was sent."""
+        return min(self.billed_tokens, self.thread.size)
+
+    @property
+    def billed_tokens(self) -> int:
         """The provider's last count, and an estimate for what came after it."""
         return self._counted_tokens + (self.thread.size - self._counted_size) // BYTES_PER_TOKEN
 

@@ -25,6 +25,9 @@ class Purse:
     def __init__(self, limits: Limits, lifetime: Limits | None, on_limit: OnLimit | None) -> None:
         self.lifetime = Budget(lifetime) if lifetime else None
         self._on_limit = on_limit
+        self._offer: asyncio.Future[bool] | None = None
+        # Input tokens that a server billed for a request too short to hold them.
+        self.surprise = 0
         self._open = 0
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
@@ -34,6 +37,9 @@ class Purse:
         """Begin a user request."""
         self.budget = Budget(limits)
         self.budgets = [self.budget, self.lifetime] if self.lifetime else [self.budget]
+        for budget in self.budgets:
+            budget.keep_nothing()
+        self._answer_spent = False
         self.exhausted: str | None = None
         self._declined = False
 
@@ -69,6 +75,8 @@ class Purse:
         for budget in self.budgets:
             budget.reserve(held, -1)
         self.spend(used)
+        if used.input_tokens > held.input_tokens:
+            self.surprise = max(self.surprise, used.input_tokens)
         self._settled.set()
 
     def spend(self, used: Usage) -> None:
@@ -78,6 +86,21 @@ class Purse:
     def keep_for_answer(self, model: Model, input_tokens: int) -> None:
         for budget in self.budgets:
             budget.keep(worst_case(model, input_tokens + ANSWER_TOKENS, ANSWER_TOKENS))
+
+    def room_to_answer(self, model: Model, wanted: int) -> int:
+        """How many of `wanted` input tokens the main agent can afford, this once."""
+
+        def too_much(tokens: int) -> bool:
+            return bool(self._short_of(worst_case(model, tokens, ANSWER_TOKENS // 2), True))
+
+        spent, self._answer_spent = self._answer_spent, True
+        return 0 if spent else bisect_left(range(1, wanted + 1), True, key=too_much)
+
+    def withdraw_offer(self) -> None:
+        """Take the question at a limit back, as if the answer were no."""
+        self._declined = True
+        if self._offer:
+            self._offer.cancel()
 
     async def make_room(self, agents: int) -> None:
         """Raise Halt unless that many more agents may start."""
@@ -118,7 +141,12 @@ class Purse:
         """Offer the user as much again. A lifetime budget is the host's, and is never raised."""
         offer = self._on_limit and not self._declined and meter.step
         if self._on_limit and offer and meter in vars(self.budget).values():
-            if await self._on_limit(f"Reached {meter}."):
+            asked = self._offer = asyncio.ensure_future(self._on_limit(f"Reached {meter}."))
+            try:
+                await asyncio.wait([asked])
+            finally:
+                asked.cancel()
+            if not asked.cancelled() and asked.result():
                 meter.limit += meter.step
                 return True
             self._declined = True

@@ -18,7 +18,8 @@ class Record:
         self.evidence = Evidence()
         self.usage = Usage()
         self.turns = 0
-        self.first_turn = 0  # `turns` when it was last started; the turn limit counts from here
+        self.first_turn = 0  # `turns` when it got its latest task; the turn limit counts from here
+        self._fresh = True  # it has not replied since it was last started
         self.text = ""
         self.last_reply: Reply | None = None
         self.reply_due = False
@@ -31,6 +32,7 @@ class Record:
         self.reports: dict[str, Report] = {}  # of children that have ended
         self.unfinished: dict[str, Record] = {}  # children that a resume would carry on
         self.maps: dict[str, tuple[str, ...]] = {}  # the items of each map, by its key
+        self.open_maps: dict[str, ev.MapPlanned] = {}  # its model's, by id, while items are left
         self.ended: ev.RunFinished | None = None
         self.evidence.untrusted = spec.untrusted
         if parent and spec.fork_at is not None:
@@ -42,6 +44,16 @@ class Record:
         if self.ended is None:
             return None
         return replace(self.ended.report, children=list(self.reports.values()))
+
+    def awaits(self, child: str) -> bool:
+        """Whether the call that started this child or map still has no result."""
+        turn, position = child.rsplit(".", 2)[1:]
+        started_now = bool(self.calls) and int(turn) == self.turns
+        return started_now and int(position.partition("-")[0]) not in self.outcomes
+
+    def message_from(self, child: str) -> ev.Prompted | None:
+        """The latest report of a child that waits to be read."""
+        return next((message for message in reversed(self.inbox) if message.child == child), None)
 
     def apply(self, event: ev.Event) -> Sequence[Message]:
         """Take in an event, and return the messages that it adds to the context."""
@@ -57,6 +69,8 @@ class Record:
                 self.inbox.append(event)
                 if event.key:
                     self.keys |= {event.key}
+                if self._fresh and event.origin in ("user", "parent"):  # a new task
+                    self.text, self.first_turn = "", self.turns
             case ev.Delivered():
                 waiting, self.inbox, self.reply_due = self.inbox, [], True
                 return [UserMessage(message.text, message.images) for message in waiting]
@@ -65,9 +79,15 @@ class Record:
             case ev.RunFinished():
                 self._finished(event)
             case ev.Collected():
-                self.inbox = [message for message in self.inbox if message.child != event.child]
+                collected = self.message_from(event.child)
+                self.inbox = [message for message in self.inbox if message is not collected]
+            case ev.Closed():
+                self.unfinished.pop(event.id, None)
+                self.open_maps.pop(event.id, None)
             case ev.MapPlanned():
                 self.maps[event.key] = event.items
+                if not event.direct:
+                    self.open_maps[f"{self.spec.id}.{event.key}"] = event
             case ev.Rerouted():
                 notes = (*self.spec.notes, event.note)
                 self.spec = replace(self.spec, model=event.model, effort=event.effort, notes=notes)
@@ -88,7 +108,9 @@ class Record:
         return ()
 
     def _started(self, spec: ev.RunSpec) -> None:
-        self.spec, self.ended, self.first_turn = spec, None, self.turns
+        if not (self.ended and self.ended.resumable):
+            self.first_turn = self.turns
+        self.spec, self.ended, self._fresh = spec, None, True
         self.evidence.untrusted |= spec.untrusted
         self.failures.clear()
         if self.parent:
@@ -99,6 +121,7 @@ class Record:
         continued = last and last.stop == "length" and not last.calls
         self.text = self.text + reply.text if continued else reply.text or self.text
         self.turns += 1
+        self._fresh = False
         self.last_reply, self.calls, self.reply_due = reply, reply.calls, False
         self._spend(reply.usage)
         return (reply,)

@@ -20,9 +20,9 @@ async def request(run: Run, prompt: Prompt, max_output: int, aside: bool = False
     model, purse, is_main = run.model, run.tree.purse, run.parent is None
     if not run.has_slot:
         await run.take_slot()
-    tokens = prompt.tokens
-    output = min(max_output, model.info.max_output, max(LEAST_ROOM, run.window - tokens))
-    held = worst_case(model, prompt.most_tokens, output)
+    tokens = prompt.billed_tokens
+    output = min(max_output, model.info.max_output, max(LEAST_ROOM, run.window - prompt.tokens))
+    held = worst_case(model, max(prompt.most_tokens, purse.surprise), output)
     if is_main:
         purse.keep_for_answer(model, tokens)
     if not purse.try_reserve(held, is_main):

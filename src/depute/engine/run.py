@@ -73,6 +73,10 @@ class Run:
     def ancestors(self) -> list[Run]:
         return [*self.parent.ancestors(), self.parent] if self.parent else []
 
+    def terms(self) -> str:
+        """For `core.inheritance.bequest`."""
+        return self.tree.host.terms_of(self)
+
     # Recording
 
     def log(self, event: ev.Event) -> None:
@@ -201,6 +205,11 @@ class Run:
         while (report := self.record.report) is None:
             await self.changed()
         return report
+
+    async def gone(self) -> None:
+        """Wait until it has ended, and so has the request that was open for it."""
+        if self.owner:
+            await asyncio.wait([self.owner])
 
     # Ending
 

@@ -12,6 +12,7 @@ from depute.core.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT, Task
 from depute.core.config import Limits
 from depute.core.errors import DeputeError, ToolError
 from depute.core.grant import Grant
+from depute.core.inheritance import bequest
 from depute.core.journal import Journal, Writer
 from depute.core.model import Model
 from depute.core.report import Report
@@ -33,6 +34,7 @@ from depute.policy.judge import Policy
 if TYPE_CHECKING:
     from depute.engine.merge_queue import MergeQueue
 
+REPORT_TOKENS = 400  # the least of each report that the main agent must afford to read
 SHORTEST_SECRET = 8  # anything shorter is a placeholder, and would match ordinary text
 
 
@@ -122,6 +124,9 @@ class Tree:
             untrusted=parent.record.evidence.untrusted and (bool(task.fork) or not direct),
         )
         self.purse.count_agent()
+        if not parent.parent and parent.prompt:
+            reports = REPORT_TOKENS * (len(parent.children) + 1)
+            self.purse.keep_for_answer(parent.model, parent.prompt.billed_tokens + reports)
         parent.owed = tuple(owed for owed in parent.owed if owed.agent != task.agent)
         run = self.attach(Record(spec, parent.record), parent)
         run.log(ev.RunStarted(spec=spec))
@@ -154,6 +159,8 @@ class Tree:
         return self.launch(run)
 
     def resume_children(self, run: Run) -> None:
+        if not run.parent and (reply := run.record.last_reply):
+            self.purse.keep_for_answer(run.model, reply.usage.tokens)
         for record in list(run.record.unfinished.values()):
             if not record.spec.direct and record.spec.id not in self.runs:
                 self.resume(record, run)
@@ -165,17 +172,27 @@ class Tree:
         for child in list(record.unfinished.values()):
             self._abandon(child, run)
         run.log(ev.RunStarted(spec=spec))
+        for map_id in list(record.open_maps):
+            run.log(ev.Closed(id=map_id))
         close_calls(run)
         return run
 
     def _abandon(self, record: Record, parent: Run) -> None:
-        if record.spec.id not in self.runs and not record.ended:
-            run = Run(self, record, parent, record.spec.grant, parent.model)
+        spec = record.spec
+        if spec.id in self.runs:
+            return
+        if record.ended:
+            parent.log(ev.Closed(id=spec.id))
+        else:
+            run = Run(self, record, parent, spec.grant, parent.model)
             for child in list(record.unfinished.values()):
                 self._abandon(child, run)
-            run.awaited = bool(parent.record.calls) and not record.spec.background
+            run.awaited = True
             self.finish(run, Halt("cancelled", "Interrupted."))
-        parent.record.unfinished.pop(record.spec.id, None)
+        report = parent.record.reports[spec.id]
+        accounted_for = spec.direct or spec.item is not None or parent.record.awaits(spec.id)
+        if report.status == "cancelled" and not accounted_for:
+            parent.tell(digest(report), "child", child=spec.id)
 
     async def recall(self, parent: Run, run_id: str) -> Record:
         """The record of a child that has ended."""
@@ -216,12 +233,15 @@ class Tree:
             if not (report := child.record.report):
                 return None
             child = report
-        if any(message.child == child.id for message in parent.record.inbox):
+        # After a follow-up, the waiting message may hold an earlier report, which is still news.
+        waiting = parent.record.message_from(child.id)
+        if waiting and waiting.text == self.clean(digest(child)):
             parent.log(ev.Collected(child=child.id))
         return child
 
     async def _live(self, run: Run) -> None:
         run.task = asyncio.current_task()
+        bequest.set(run.terms)
         try:
             if run.ending:
                 raise run.ending

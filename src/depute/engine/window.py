@@ -44,11 +44,7 @@ def is_full(run: Run, prompt: Prompt) -> bool:
 
 async def shrink(run: Run, summarise: bool = False) -> bool:
     """Mask old output; if that is not enough, summarise; then cut the newest output to fit."""
-    prompt = await open_prompt(run)
-    await run.tree.writer.committed()
-    messages = await load_context(run.tree.journal, run.id)
-    density = min(BYTES_PER_TOKEN, prompt.thread.size / max(prompt.tokens, 1))
-    room = int(run.window * FULL * density) - prompt.fixed_size
+    messages, room = await _measure(run, run.window * FULL)
     newest = max((i for i, m in enumerate(messages) if isinstance(m, Reply)), default=0)
 
     step, total = ev.Compacted(), _size(messages)
@@ -64,13 +60,35 @@ async def shrink(run: Run, summarise: bool = False) -> bool:
         summary = await _summary(run, messages[:newest], max(room, 2000))
         step = ev.Compacted(dropped=newest, summary=summary)
         kept = compacted(messages, step)
-    if (excess := _size(kept) - int(room * 0.9)) > 0:
-        outputs = [message for message in kept if is_output(message)]
-        sizes = [_size([message]) - ENVELOPE_BYTES for message in outputs]
-        widest = max((_bytes(m.text) / len(m.text) for m in outputs if m.text), default=1)
-        step.cap = int(fair_share(sizes, sum(sizes) - excess) / widest)
-        kept = compacted(messages, step)
-    if kept == messages:
+    step.cap = _cap(kept, room)
+    return _apply(run, messages, step)
+
+
+async def cut_to(run: Run, tokens: int) -> bool:
+    """Cut all output to equal shares, if the context then fits in so many tokens."""
+    messages, room = await _measure(run, tokens)
+    cap = _cap(messages, room)
+    return bool(cap and cap >= MASK_KEEPS) and _apply(run, messages, ev.Compacted(cap=cap))
+
+
+async def _measure(run: Run, tokens: float) -> tuple[list[Message], int]:
+    """The run's messages, and how many bytes they may take of a prompt of that size."""
+    prompt = await open_prompt(run)
+    await run.tree.writer.committed()
+    density = min(BYTES_PER_TOKEN, prompt.thread.size / max(prompt.tokens, 1))
+    return await load_context(run.tree.journal, run.id), int(tokens * density) - prompt.fixed_size
+
+
+def _cap(messages: list[Message], room: int) -> int | None:
+    if (excess := _size(messages) - int(room * 0.9)) <= 0:
+        return None
+    outputs = [message for message in messages if is_output(message)]
+    sizes = [_size([message]) - ENVELOPE_BYTES for message in outputs]
+    return int(fair_share(sizes, sum(sizes) - excess) / _widest(outputs))
+
+
+def _apply(run: Run, messages: list[Message], step: ev.Compacted) -> bool:
+    if (kept := compacted(messages, step)) == messages:
         return False
     run.log(step)
     run.prompt = Prompt(run.model, run.kit.system, run.kit.offered, kept)
@@ -78,17 +96,25 @@ async def shrink(run: Run, summarise: bool = False) -> bool:
 
 
 async def _summary(run: Run, messages: list[Message], room: int) -> str:
-    share = fair_share([len(m.text) for m in messages], room // 2)
+    share = fair_share([_bytes(m.text) for m in messages], room // 2)
     story = as_text(shortened(message, max(share, MASK_KEEPS)) for message in messages)
-    prompt = Prompt(run.model, SUMMARISER, (), [UserMessage(clip(story, room * 2 // 3))])
+    prompt = Prompt(run.model, SUMMARISER, (), [UserMessage(_fit(story, room * 2 // 3))])
     reply = await request(run, prompt, min(4096, room // 8 // BYTES_PER_TOKEN), aside=True)
     run.log(ev.Spent(usage=reply.usage))
     # The user's own words outrank any summary of them.
-    asked = [m.text for m in messages if isinstance(m, UserMessage) and not is_output(m)]
-    first = asked[0].partition("\n<earlier_work>")[0]
-    latest = f"\n{clip(asked[-1], room // 10)}" if len(asked) > 1 else ""
-    summary = clip(reply.text, room // 6)
-    return f"{clip(first, room // 10)}\n<earlier_work>\n{summary}\n</earlier_work>{latest}"
+    asked = [m.text for m in messages if isinstance(m, UserMessage) and not is_output(m)] or [""]
+    first = _fit(asked[0].partition("\n<earlier_work>")[0], room // 6)
+    latest = f"\n{_fit(asked[-1], room // 6)}" if len(asked) > 1 else ""
+    return f"{first}\n<earlier_work>\n{_fit(reply.text, room // 6)}\n</earlier_work>{latest}"
+
+
+def _fit(text: str, room: int) -> str:
+    """`room` is in bytes, and a character may take several."""
+    return clip(text, len(text) * room // _bytes(text))
+
+
+def _widest(messages: list[Message]) -> float:
+    return max((_bytes(m.text) / len(m.text) for m in messages if m.text), default=1)
 
 
 def _size(messages: list[Message]) -> int:

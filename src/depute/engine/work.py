@@ -3,6 +3,7 @@
 import asyncio
 
 from depute.engine.halt import Halt
+from depute.engine.mapping import finish_maps
 from depute.engine.prompt import Prompt
 from depute.engine.run import Run
 
@@ -22,6 +23,7 @@ async def work(run: Run) -> None:
         if run.resuming:
             run.resuming = False
             tree.resume_children(run)
+            await finish_maps(run)
         await tree.host.runtime(run)(run)
     except Halt as halt:
         resumable = halt.resumable

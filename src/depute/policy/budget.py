@@ -64,3 +64,6 @@ class Budget:
     def keep(self, usage: Usage) -> None:
         for meter, amount in self.amounts(usage):
             meter.keep(amount)
+
+    def keep_nothing(self) -> None:
+        self.usd.kept = self.tokens.kept = self.unpriced.kept = 0.0

@@ -38,6 +38,8 @@ class Board:
         if isinstance(event, ev.RunStarted):
             self.live[event.run] = Activity(event.spec, event.at, event.at)
         elif isinstance(event, ev.RunFinished):
+            for cut_short in [key for key in self.maps if self.maps[key].run == event.run]:
+                del self.maps[cut_short]
             return self.live.pop(event.run, None)
         elif isinstance(event, ev.MapProgress):
             self.maps[event.map] = event

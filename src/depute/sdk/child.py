@@ -54,7 +54,7 @@ class Child:
         except asyncio.CancelledError:
             if isinstance(run := self._state, Run):
                 run.stop(interrupted())
-                await run.wait()
+                await run.gone()
             raise
 
 

@@ -7,7 +7,7 @@ from depute.core.events import Event
 
 MAX_BACKLOG = 50_000  # past this, a slow reader loses the live-only events
 
-Listener = Callable[[Event], None]
+Listener = Callable[[Event], object]
 
 
 class Feed:
@@ -24,7 +24,11 @@ class Feed:
 
     def publish(self, event: Event) -> None:
         for listener in tuple(self._listeners):
-            listener(event)
+            try:
+                listener(event)
+            except Exception as error:  # it must harm neither the run nor other listeners
+                context = {"message": "A listener of a session failed", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(context)
 
     def subscribe(self, listener: Listener, deltas: bool) -> Callable[[], None]:
         def unsubscribe() -> None:

@@ -22,6 +22,7 @@ from depute.engine.tree import briefing
 from depute.policy.budget import Budget
 from depute.policy.grants import why_not_named
 from depute.sdk import options
+from depute.sdk.batch import Batch, Started
 from depute.sdk.child import Child, typed
 from depute.sdk.feed import Listener
 from depute.sdk.settings_merge import merge
@@ -53,7 +54,7 @@ class Session(Wiring):
         """Send the top agent a message, and return its handle. While it works, this steers it."""
         desk = self._desk
         while (ending := desk.tree.runs.get(self.id)) and ending.ending:
-            await ending.wait()
+            await ending.gone()
         if fields or not desk.record:
             prompt = options.from_template(self.outfitter.source, prompt, fields or {})
         task = self._task(desk.spec.agent, prompt, output)
@@ -116,6 +117,7 @@ class Session(Wiring):
         isolation: Isolation | None = None,
         check: str | None = None,
         final_check: str | None = None,
+        _started: Started | None = None,
     ) -> AsyncGenerator[Report, None]:
         """One subagent for each item, with `{item}` filled in. Reports come as they end.
 
@@ -129,12 +131,24 @@ class Session(Wiring):
         if isinstance(items, str) or len(names) > MAX_ITEMS:
             raise UsageError(f"A map takes a list of at most {MAX_ITEMS:,} items.")
         reports = self._desk.map(
-            task, names, more_agents=self._agents_may_grow, final_check=final_check
+            task,
+            names,
+            more_agents=self._agents_may_grow,
+            final_check=final_check,
+            started=_started,
         )
         async with aclosing(reports):
             async for report in reports:
                 yield typed(report, output)
         await self._writer.committed()
+
+    async def start_map(
+        self, subagent_type: str, prompt: str, items: Iterable[object], **how: Any
+    ) -> Batch:
+        """Start a map and return its handle. It takes the arguments of `map`."""
+        return await Batch.start(
+            lambda started: self.map(subagent_type, prompt, items, **how, _started=started)
+        )
 
     async def glob(self, pattern: str) -> Sequence[str]:
         """The files of the workspace that match, but for ignored, secret and denied ones."""
@@ -212,6 +226,11 @@ class Session(Wiring):
     def note(self, text: str) -> None:
         """Tell the top agent of something, such as an undo, along with the next message."""
         self._desk.notes.append(text)
+
+    def child(self, run: str) -> Child | None:
+        """A handle on any run that is working."""
+        live = self._desk.tree.runs.get(run)
+        return live and Child(self._desk, live)
 
     def cancel(self, run: str) -> bool:
         """Stop one run and everything below it. False if it is not running."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import aclosing
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
@@ -10,12 +9,14 @@ from msgspec import Meta, Struct
 from depute.agents.offer import Offer
 from depute.core.agent import MAX_ATTEMPTS, AgentSpec, Isolation, Task
 from depute.core.errors import ToolError, UsageError
+from depute.core.events import Collected
 from depute.core.labels import usage_label
 from depute.core.report import Report
 from depute.core.text import count, one_line
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Tool, View
-from depute.engine.digest import digest, map_digest
+from depute.engine.digest import digest
 from depute.engine.halt import Halt
+from depute.engine.mapping import map_for_model
 from depute.engine.run import Run
 
 if TYPE_CHECKING:
@@ -139,8 +140,6 @@ class AgentMap(Tool[MapArguments]):
         )
 
         async def run(permit: Permit) -> Outcome:
-            from depute.engine.mapping import Map
-
             # A resume must find the items it had, though its children may have added files.
             items = parent.record.maps.get(key) or await self._items(arguments, parent)
             begun = [*parent.record.reports, *parent.record.unfinished]
@@ -149,10 +148,7 @@ class AgentMap(Tool[MapArguments]):
                 await parent.tree.purse.make_room(new)
             except Halt as refusal:
                 raise ToolError(f"{refusal.error} There are {len(items)} items.") from None
-            async with aclosing(Map(parent, key, task, items).reports()) as ended:
-                reports = [report async for report in ended]
-            reports.sort(key=lambda report: int(report.id.rpartition("-")[2]))
-            return Outcome(map_digest(reports), all(r.status != "completed" for r in reports))
+            return await map_for_model(parent, key, task, items)
 
         over = arguments.glob or count(len(arguments.items or ()), "item")
         intent = Intent(self.name, "delegate", f"{task.agent.name}: {over}", name=task.agent.name)
@@ -204,10 +200,7 @@ class AgentControl(Tool[ControlArguments]):
                 return Outcome(_statuses(parent))
             if arguments.action != "wait":
                 raise ToolError(f"{arguments.action} needs an id.\n{_statuses(parent)}")
-            waiting = [parent.record.reports[m.child] for m in parent.record.inbox if m.child]
-            children: list[Run | Report] = [*waiting, *parent.children.values()]
-            results = [(await _await(parent, child)).text for child in children]
-            return Outcome("\n".join(results) or "No subagent is running.")
+            return await _await_all(parent)
 
         summary = f"{arguments.action} {arguments.id or one_line(arguments.message, 40)}".strip()
         return Action(Intent(self.name, "delegate", summary), run)
@@ -249,6 +242,17 @@ async def _await(parent: Run, child: Run | Report, wait: bool = True) -> Outcome
         f"{child.id} is working in the background. Its report comes to you as a message when it "
         "ends, so carry on or end your turn; do not poll."
     )
+
+
+async def _await_all(parent: Run) -> Outcome:
+    """Reports stay in the inbox until the last is in, so that no interruption can lose one."""
+    parent.leave_slot()
+    while parent.children:
+        await parent.changed()
+    waiting = [message for message in parent.record.inbox if message.child]
+    for message in waiting:
+        parent.log(Collected(child=message.child or ""))
+    return Outcome("\n".join(message.text for message in waiting) or "No subagent is running.")
 
 
 def _descendant(parent: Run, run_id: str) -> Run | Report:
