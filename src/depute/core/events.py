@@ -146,6 +146,20 @@ class Spent(BaseEvent, kw_only=True, tag="spent"):
     usage: Usage
 
 
+class ProgramStarted(BaseEvent, kw_only=True, tag="program_started"):
+    """An external runtime's program takes a turn. Recorded again when it names its session."""
+
+    writes: bool = False
+    session: str | None = None
+    total: Usage = Usage()  # what that session has used so far
+
+
+class ProgramEnded(BaseEvent, kw_only=True, tag="program_ended"):
+    answered: bool = False
+    total: Usage = Usage()
+    notes: tuple[str, ...] = ()  # for the receipt
+
+
 class CallStarted(BaseEvent, kw_only=True, tag="call_started"):
     position: int  # in the latest reply's calls
     tool: str
@@ -242,6 +256,8 @@ Event = (
     | Notice
     | Replied
     | Spent
+    | ProgramStarted
+    | ProgramEnded
     | CallStarted
     | CallFinished
     | MapProgress

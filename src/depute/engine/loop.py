@@ -4,6 +4,7 @@ from depute.core import events as ev
 from depute.core.errors import ContextOverflow, ModelUnavailable
 from depute.engine.calls import answer_calls
 from depute.engine.halt import Halt
+from depute.engine.host import Runtime
 from depute.engine.request import request
 from depute.engine.run import Run
 from depute.engine.window import cut_to, is_full, open_prompt, shrink
@@ -13,7 +14,7 @@ MAX_OBJECTIONS = 2
 MAX_TRIES = 4  # of one turn, after an overflow or a change of model
 
 
-async def converse(run: Run) -> None:
+async def converse(run: Run, take_turn: Runtime | None = None) -> None:
     """Return once the run has given its answer. Any other ending raises."""
     record, objections = run.record, 0
     while True:
@@ -23,7 +24,7 @@ async def converse(run: Run) -> None:
             run.log(ev.Delivered())
         if record.reply_due:
             _check_limits(run)
-            await _take_turn(run)
+            await (take_turn or _take_turn)(run)
         elif run.children or await run.start_owed():
             await run.idle()
         elif objection := await _objection(run):

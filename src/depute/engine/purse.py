@@ -70,6 +70,18 @@ class Purse:
                     self.exhausted = f"Reached {meter}."
                     raise Halt("over_budget", self.exhausted, resumable=True)
 
+    async def hold(self, least: Usage) -> Usage:
+        """Like `reserve`, for work that cannot be shrunk to fit."""
+        async with self._queue:
+            while meter := self._short_of(least, for_main=False):
+                if self._open:
+                    self._settled.clear()
+                    await self._settled.wait()
+                elif not await self._extend(meter):
+                    self.exhausted = f"Reached {meter}."
+                    raise Halt("over_budget", self.exhausted, resumable=True)
+            return self._hold(least)
+
     def settle(self, held: Usage, used: Usage) -> None:
         self._open -= 1
         for budget in self.budgets:

@@ -33,6 +33,8 @@ class Record:
         self.unfinished: dict[str, Record] = {}  # children that a resume would carry on
         self.maps: dict[str, tuple[str, ...]] = {}  # the items of each map, by its key
         self.open_maps: dict[str, ev.MapPlanned] = {}  # its model's, by id, while items are left
+        self.program: ev.ProgramStarted | None = None  # an external runtime's latest launch
+        self.launched = False  # and it has not been seen to end
         self.ended: ev.RunFinished | None = None
         self.evidence.untrusted = spec.untrusted
         if parent and spec.fork_at is not None:
@@ -91,6 +93,13 @@ class Record:
             case ev.Rerouted():
                 notes = (*self.spec.notes, event.note)
                 self.spec = replace(self.spec, model=event.model, effort=event.effort, notes=notes)
+            case ev.ProgramStarted():
+                self.program, self.launched = event, True
+            case ev.ProgramEnded():
+                self.program = self.program and replace(self.program, total=event.total)
+                self.launched, self.reply_due = False, not event.answered
+                noted = dict.fromkeys((*self.spec.notes, *event.notes))
+                self.spec = replace(self.spec, notes=tuple(noted))
             case ev.Tainted():
                 self.evidence.untrusted = True
             case ev.Spent():

@@ -13,10 +13,11 @@ async def work(run: Run) -> None:
     tree, record = run.tree, run.record
     await run.take_slot()
     run.kit = kit = await tree.host.equip(run)
-    if run.spec.agent.tools and not kit.tools:
+    native = run.spec.agent.runtime == "native"
+    if native and run.spec.agent.tools and not kit.tools:
         reason = next((kit.missing[t] for t in run.spec.agent.tools if t in kit.missing), "")
         raise Halt("failed", f"Not started: none of its tools is available. {reason}".strip())
-    if not (run.prompt or record.turns or record.reply_due or run.spec.fork_at):
+    if native and not (run.prompt or record.turns or record.reply_due or run.spec.fork_at):
         run.prompt = Prompt(run.model, kit.system, kit.offered, ())
     resumable = False
     try:
