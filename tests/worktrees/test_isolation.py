@@ -1,10 +1,13 @@
 """Isolated runs, end to end with a scripted model."""
 
 import asyncio
+import threading
 
 import pytest
 from support.folders import commit, files_in, git_state, sh, shelf
 from support.scripted import agent, call, hang
+
+from depute.workspace import apply
 
 FILES = "seq 20 > text; echo other > other"
 
@@ -232,3 +235,70 @@ async def test_denied_files_stay_out_of_the_worktree_and_the_ref(model, session,
         report = await isolated(s, "Work")
     assert sh(project, f"git ls-tree -r --name-only {report.receipt.merge.ref}") == "new\nopen\n"
     assert "--allow" in report.error
+
+
+async def test_ignored_files_that_commands_make_are_named_and_set_aside(model, session, project):
+    commit(project, "printf 'data/\\n_v.py\\n' > .gitignore; touch _v.py")
+    make = "mkdir -p data __pycache__; echo 1 > data/out; touch __pycache__/m.pyc"
+    model.on("Main", agent("Work", "general", isolation="worktree"), lambda r: r.last)
+    model.on("Work", bash(make), write("data/by-hand", "x"), "Done")
+    async with session(mode="edit") as s:
+        top = await s.run("Main")
+    merge = top.children[0].receipt.merge
+    assert merge.ignored == ("data/out",)
+    assert files_in(merge.ignored_at) == {"data/out": (b"1\n", False)}
+    assert list(files_in(project / "data")) == ["by-hand"]
+    assert "data/out" in top.text
+
+
+@pytest.mark.parametrize("kind", ["auto", "external"])
+async def test_file_tools_read_dependencies_but_never_write_them(model, session, project, kind):
+    commit(
+        project,
+        "echo node_modules > .gitignore; mkdir -p ui node_modules/{@app,.pnpm/left};"
+        "echo pad > node_modules/.pnpm/left/index; ln -s .pnpm/left node_modules/left;"
+        "echo parent > ui/index; ln -s ../../ui node_modules/@app/ui;"
+        "echo hush > ../outside; ln -s ../../outside node_modules/away",
+    )
+    before = files_in(project / "node_modules")
+    steps = [
+        (call("Read", file_path="node_modules/left/index"), "pad"),
+        (call("Grep", pattern="pad", path="node_modules"), "node_modules/.pnpm/left/index"),
+        (call("Glob", pattern="*", path=f"{project}/node_modules/left"), "left/index"),
+        (call("Read", file_path="node_modules/away"), "outside"),
+        (write("node_modules/left/index", "x"), "can only read"),
+        (call("Delete", file_path="node_modules/left"), "can only read"),
+        (call("Edit", file_path="ui/index", old_string="parent", new_string="child"), "ui/index"),
+        (call("Read", file_path="node_modules/@app/ui/index"), "child"),
+    ]
+    model.on("Work", *(reply for reply, _ in steps), "See node_modules/left/index:1")
+    async with session(mode="edit", settings={"sandbox": {"kind": kind}}) as s:
+        report = await isolated(s, "Work")
+    for (_, expected), result in zip(steps, model.requests[-1].results, strict=True):
+        assert expected in result
+        assert "hush" not in result
+        assert "worktrees" not in result
+    assert [citation.status for citation in report.receipt.citations] == ["seen"]
+    assert report.receipt.files_changed == ["ui/index"]
+    assert files_in(project / "node_modules") == before
+
+
+async def test_an_edit_during_a_merge_loses_neither_change(model, session, project, monkeypatch):
+    commit(project, FILES)
+    reached, edited, write_atomic = threading.Event(), threading.Event(), apply.write_atomic
+
+    def slowly(*arguments, **options):
+        reached.set()
+        edited.wait(0.5)
+        write_atomic(*arguments, **options)
+
+    async def edit(request):
+        await asyncio.to_thread(reached.wait, 30)
+        return call("Edit", file_path="text", old_string="10", new_string="ten")
+
+    monkeypatch.setattr(apply, "write_atomic", slowly)
+    model.on("Work", bash("echo 21 >> text"), "Done")
+    model.on("Shared", edit, lambda request: edited.set() or "Done")
+    async with session(mode="edit") as s:
+        await asyncio.gather(isolated(s, "Work"), s.dispatch("editor", "Shared"))
+    assert {"ten", "21"} <= set((project / "text").read_text().split())

@@ -128,12 +128,37 @@ async def test_a_worktree_is_the_tree_as_it_is_now(project):
 async def test_other_kinds_of_repository(project, start, inner):
     sh(project, start)
     worktree = await isolate(folder := folder_at(project / inner))
-    await run(worktree, "git status; echo new > new")
+    await run(worktree, "git status && echo new > new")
     ref = await folder.trees.shelve("a.1.0", work := await work_of(worktree))
     assert await folder.trees.shelved("a.1.0") == work
     assert sh(project / inner, f"git fsck >&2; git show {ref}:./new") == "new\n"
     assert await merge(folder, worktree) == ()
     assert (project / inner / "new").read_text() == "new\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "inner"),
+    [
+        ("git checkout -q --detach", "."),
+        ("git config core.autocrlf true; rm text; git checkout -q .", "."),
+        ("git config core.fileMode false; chmod +x text", "."),
+        ("git sparse-checkout set --sparse-index other", "."),
+        ("echo A=1 > .env; git add .env; git commit -qm secret", "."),
+        ("git worktree add -q ../linked", "../linked/d"),
+        ("git clone -q --shared . ../borrower", "../borrower"),
+    ],
+)
+async def test_git_in_a_worktree_shows_only_real_changes(project, change, inner):
+    commit(project, FILES)
+    sh(project, f"{change}; cd {inner}; touch gone; git add gone; git commit -qm more; rm gone")
+    worktree = await isolate(folder_at(project / inner))
+    assert await run(worktree, "git status -s && git log -1 --format=%s") == "D gone\nmore"
+
+
+async def test_a_filter_that_keeps_a_files_size_does_not_change_its_content(project):
+    filtering = "git config filter.x.clean 'tr 0-9 a-j'; echo 'text filter=x' > .gitattributes"
+    commit(project, f"{FILES}; {filtering}; touch -t 202001010000 text")
+    assert files_in((await isolate(folder_at(project))).root) == files_in(project)
 
 
 async def test_a_submodules_files_are_there_and_merge_back(project, tmp_path):
@@ -224,6 +249,8 @@ async def test_dependencies_are_usable_and_lead_to_the_worktrees_code(project, k
     sh(worktree.root, "echo 'WHOSE = 2' >> src/app.py; echo child > packages/ui/index")
     python = ".venv/bin/python -c 'import app; print(app.WHOSE, app.V)'"
     output = await run(worktree, f"{python}; cat node_modules/{{@app/ui,left}}/index vendor/lib")
+    # Or `uv run` would rewrite the user's environment to lead to the worktree.
+    assert await run(worktree, "echo $UV_NO_SYNC") == "1"
     assert output == "2 7\nchild\npad\nlib"
     work = await work_of(worktree)
     changes = await worktree.trees.difference(work.base, work.tree)

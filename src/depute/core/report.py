@@ -41,6 +41,8 @@ class Merge(Struct, frozen=True):
     status: Literal["merged", "unchanged", "conflict", "kept"]
     ref: str | None = None  # where work that was not merged is kept
     conflicts: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # the first few git-ignored files that its commands made
+    ignored_at: str | None = None  # they are never merged, but set aside in this folder
 
 
 class Receipt(Struct):

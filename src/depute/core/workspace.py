@@ -90,6 +90,7 @@ class Workspace(Protocol):
 
 class Worktree(Workspace, Protocol):
     base: str
+    aside: str  # where `remove` puts the files that it keeps
     notes: dict[str, bytes | None]  # the engine's own; they outlast a crash
 
     async def note(self, name: str, value: bytes | None) -> None: ...
@@ -97,4 +98,8 @@ class Worktree(Workspace, Protocol):
     async def reset(self, work: Work, view: View) -> None:
         """Make it hold `work.tree`. Ignored files, such as build output, stay."""
 
-    async def remove(self) -> None: ...
+    async def byproducts(self, tree: str) -> list[str]:
+        """The files that commands made here, and that ignore rules left out of its snapshot."""
+
+    async def remove(self, keeping: Sequence[str] = ()) -> None:
+        """Of `keeping`, the smallest are kept, up to 64 MiB."""

@@ -48,6 +48,7 @@ class Changes:
         self._watches: list[Watch] = []
         self._reported: dict[str, Change] = {}  # by file tools and merges, while commands run
         self._scanning = asyncio.Lock()
+        self._merging: asyncio.Event | None = None
 
     @cached_property
     def _scanner(self) -> "Scanner":
@@ -89,7 +90,19 @@ class Changes:
     async def unobserved(self) -> AsyncIterator[None]:
         """No scan or snapshot sees the folder while this lasts."""
         async with self._scanning:
-            yield
+            self._merging = over = asyncio.Event()
+            try:
+                yield
+            finally:
+                self._merging = None
+                over.set()
+
+    async def merges_over(self) -> bool:
+        """A merge writes from a thread, so a file tool waits for it. True if it had to."""
+        waited = False
+        while self._merging:
+            waited = await self._merging.wait()
+        return waited
 
     async def _scan(self, view: View) -> None:
         scanner, watches = self._scanner, list(self._watches)

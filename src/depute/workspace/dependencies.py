@@ -40,17 +40,19 @@ def borrow(
     return borrowed
 
 
-def link(source: Path, target: Path) -> None:
-    """A package manager's workspace links are relative, so their copies lead into the worktree."""
+def link(workspace: Path, source: Path, target: Path) -> None:
+    """A package manager's links into the workspace are copied so as to lead into the worktree."""
     if not source.is_dir() or not (source.name == "node_modules" or source.name.startswith("@")):
         target.symlink_to(source)
         return
     target.mkdir()
     for entry in source.iterdir():
         if entry.is_symlink():
-            (target / entry.name).symlink_to(os.readlink(entry))
+            goal = os.path.normpath(source / os.readlink(entry))
+            inside = Path(goal).is_relative_to(workspace)
+            (target / entry.name).symlink_to(os.path.relpath(goal, source) if inside else goal)
         else:
-            link(entry, target / entry.name)
+            link(workspace, entry, target / entry.name)
 
 
 def editable_paths(workspace: Path, worktree: Path, borrowed: Sequence[str]) -> list[str]:

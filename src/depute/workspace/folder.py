@@ -54,7 +54,9 @@ class Folder:
     def guard(self) -> PathGuard:
         workspace = self.mount or self.root
         added = [workspace / folder for folder in self.config.permissions.add_dirs]
-        return PathGuard(self.root, added, mount=self.mount, user_home=self.user_home)
+        return PathGuard(
+            self.root, added, mount=self.mount, user_home=self.user_home, borrowed=self.borrowed
+        )
 
     @cached_property
     def shell(self) -> "Shell":

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from depute.core.errors import ToolError
 from depute.core.tool import Place
 
@@ -19,7 +21,8 @@ def below(folder: str, path: str) -> str | None:
 
 
 class PathGuard:
-    """`mount` is the path at which the model knows the folder: for a worktree, the workspace."""
+    """`mount` is the path at which the model knows the folder: for a worktree, the workspace.
+    The `borrowed` folders are that workspace's own."""
 
     def __init__(
         self,
@@ -28,7 +31,9 @@ class PathGuard:
         *,
         mount: Path | None = None,
         user_home: Path | None = None,
+        borrowed: Sequence[str] = (),
     ) -> None:
+        self._borrowed = borrowed
         self._given = root, added, mount
         self._user_home = user_home
 
@@ -46,6 +51,30 @@ class PathGuard:
 
     def locate(self, path: str, *, follow: bool = True) -> Place:
         """With `follow` off, a link at the end of the path is itself the place."""
+        place = self._locate(path, follow)
+        if not self._borrowed:
+            return place
+        name = self._relative(place.real)
+        if not (name and self.borrows(name)):
+            return place
+        place = self._lender.locate(name, follow=follow)
+        if place.name.startswith("/") or self.borrows(place.name):
+            return place
+        # A package manager's link to the project's own code.
+        return replace(self._locate(place.name, follow), spelled=name)
+
+    def borrows(self, name: str) -> bool:
+        return any(below(folder, name) for folder in self._borrowed)
+
+    def root_of(self, place: Place) -> str:
+        """The folder that the place's name is relative to."""
+        return self._mount if self.borrows(place.name) else self.root
+
+    @cached_property
+    def _lender(self) -> "PathGuard":
+        return PathGuard(Path(self._mount), self._given[1])
+
+    def _locate(self, path: str, follow: bool) -> Place:
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
         if self._user_home and (path == "~" or path.startswith("~/")):

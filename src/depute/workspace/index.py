@@ -16,7 +16,7 @@ from depute.workspace.git import Git, Repository, content_name, joined, split
 
 DEPENDENCY_FOLDERS = (".venv", "node_modules")
 # Never anybody's work, even where no ignore rule says so.
-_NEVER = (*DEPENDENCY_FOLDERS, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+NEVER_WORK = (*DEPENDENCY_FOLDERS, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 _PLAIN = (b"H 100", b"H 120")  # a file or a link that git does look at
 _SECOND = 10**9
 
@@ -140,17 +140,32 @@ class Index:
     def _doubtful_entries(self) -> list[str]:
         """Submodules, conflicts, entries that git is told not to look at, and files that a filter
         or a line-end conversion made differ from their objects."""
-        # Each entry is "H MODE ID STAGE\tNAME", in columns of fixed width.
-        entries = self.run("ls-files", "-z", "-s", "-v").split(b"\0")[:-1]
-        keys = b"\n".join([entry[9:49] for entry in entries])
-        sizes = self.git.run("cat-file", "--buffer", "--batch-check=%(objectsize)", feed=keys)
-        statuses = _statuses(self.root, [entry[52:] for entry in entries])
-        return [
+        with ThreadPoolExecutor(1) as beside:
+            filtered = beside.submit(self._filtered)
+            # Each entry is "H MODE ID STAGE\tNAME", in columns of fixed width.
+            entries = self.run("ls-files", "-z", "-s", "-v").split(b"\0")[:-1]
+            keys = b"\n".join([entry[9:49] for entry in entries])
+            sizes = beside.submit(
+                self.git.run, "cat-file", "--buffer", "--batch-check=%(objectsize)", feed=keys
+            )
+            on_disk = [s and s.st_size for s in _statuses(self.root, [e[52:] for e in entries])]
+        return filtered.result() + [
             os.fsdecode(entry[52:])
-            for entry, size, status in zip(entries, sizes.splitlines(), statuses, strict=True)
-            if not (entry.startswith(_PLAIN) and entry[50:51] == b"0" and size != b"0")
-            or not (status and size == b"%d" % status.st_size)
+            for entry, size, real in zip(entries, sizes.result().splitlines(), on_disk, strict=True)
+            if not (entry.startswith(_PLAIN) and entry[50:51] == b"0")
+            or not (real and size == b"%d" % real)
         ]
+
+    def _filtered(self) -> list[str]:
+        """A filter may keep a file's size, so these are never trusted. Listing them runs none."""
+        assert self.repository
+        listing = self.git.run(
+            *("ls-files", "-z", ":(exclude,attr:!filter)"),
+            cwd=self.top,
+            GIT_DIR=self.repository.git_dir,
+            GIT_WORK_TREE=self.top,
+        )
+        return [name[len(self.prefix) :] for name in split(listing) if name.startswith(self.prefix)]
 
     def candidates(self) -> dict[str, str | None]:
         """Files that may differ from the index, each with the content that the index has."""
@@ -158,10 +173,10 @@ class Index:
             return dict.fromkeys(self._walk())
         self._settle()
         here = ["."] if self.prefix else []
-        with ThreadPoolExecutor(1) as beside:
-            untracked = beside.submit(self._untracked)
+        with ThreadPoolExecutor(2) as beside:
+            fresh, untracked = beside.submit(self._fresh_writes), beside.submit(self._untracked)
             fields = split(self.run("diff-files", "-z", "--relative", "--ignore-submodules", *here))
-            found = self._fresh_writes() | dict.fromkeys(untracked.result())
+            found = fresh.result() | dict.fromkeys(untracked.result())
         for facts, name in zip(fields[::2], fields[1::2], strict=True):
             mode, _, key, *_ = facts[1:].split()
             found[name] = content_name(mode, key)
@@ -207,7 +222,7 @@ class Index:
         return names
 
     def ignore_rules(self) -> list[str]:
-        rules = ["--exclude-standard", *(f"--exclude={name}" for name in _NEVER)]
+        rules = ["--exclude-standard", *(f"--exclude={name}" for name in NEVER_WORK)]
         rules += [f"--exclude=/{glob.escape(self.prefix + name)}" for name in self.excluded]
         if self.repository and os.path.isfile(own := f"{self.repository.common_dir}/info/exclude"):
             rules.append(f"--exclude-from={own}")
@@ -215,7 +230,7 @@ class Index:
 
     def _walk(self) -> Iterable[str]:
         for folder, folders, files in os.walk(self.root):
-            folders[:] = [name for name in folders if name not in (".git", *_NEVER)]
+            folders[:] = [name for name in folders if name not in (".git", *NEVER_WORK)]
             yield from (f"{folder}/{name}"[len(self.root) + 1 :] for name in files)
 
     def add(self, names: Collection[str]) -> None:

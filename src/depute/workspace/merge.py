@@ -53,6 +53,13 @@ class GitTrees:
     async def unshelve(self, name: str) -> None:
         await offload(self._git.in_repository, "update-ref", "--no-deref", "-d", SHELF + name)
 
+    def placed(self, tree: str) -> str:
+        """The workspace's tree at its place in the repository, of which it may be a folder."""
+        for folder in reversed(PurePosixPath(self._index.prefix).parts):
+            entry = joined([f"040000 tree {tree}\t{folder}"])
+            tree = self._git.run("mktree", "-z", feed=entry).decode().strip()
+        return tree
+
     def _merge(self, onto: str, work: Work) -> Combined:
         base = self._commit(work.base, "base")
         sides = self._commit(onto, "ours", base), self._commit(work.tree, "theirs", base)
@@ -102,12 +109,9 @@ class GitTrees:
         same name stays in its history."""
         if self._shelved(name) == work:
             return
-        trees = [work.base, work.tree]
-        for folder in reversed(PurePosixPath(self._index.prefix).parts):
-            entries = (joined([f"040000 tree {tree}\t{folder}"]) for tree in trees)
-            trees = [self._git.run("mktree", "-z", feed=each).decode().strip() for each in entries]
-        base = self._commit(trees[0], f"The workspace when run {name} began", self._tip(name))
-        tip = self._commit(trees[1], f"The work of run {name}", base)
+        began = f"The workspace when run {name} began"
+        base = self._commit(self.placed(work.base), began, self._tip(name))
+        tip = self._commit(self.placed(work.tree), f"The work of run {name}", base)
         pack = self._git.run(
             "pack-objects", "-q", "--revs", "--local", "--stdout", feed=f"{tip}\n".encode()
         )

@@ -64,7 +64,7 @@ async def glob_files(guard: PathGuard, glob: str, view: View, env: Mapping[str, 
     path, glob = split_folder(glob)
     if not (folder := guard.locate(path or ".")).inside:
         raise ToolError(f"{folder.name} is outside the workspace.")
-    files = await find_files(guard.root, folder, Globs(glob), view, env)
+    files = await find_files(guard.root_of(folder), folder, Globs(glob), view, env)
     return await asyncio.to_thread(lambda: [name for name, _ in files])
 
 

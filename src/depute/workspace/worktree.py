@@ -6,11 +6,13 @@ and leaves nothing there. It lives in the session's store:
     worktrees/NAME/state.json   the tree that it started from; written once the checkout is whole
     worktrees/NAME/index        its private index
     worktrees/NAME/tree/        the files, and a small `.git` for the run's own git commands
+    ignored/NAME/               the ignored files that its commands made, once it is removed
 """
 
 import os
+import re
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,10 +23,11 @@ from depute.core.errors import WorkspaceError
 from depute.core.files import remove_tree, write_atomic
 from depute.core.tool import View
 from depute.core.workspace import Work
+from depute.workspace.contents import LARGEST, look
 from depute.workspace.dependencies import borrow, editable_paths, link
 from depute.workspace.folder import Folder
-from depute.workspace.git import Repository, read_line, split, write_files
-from depute.workspace.index import Index
+from depute.workspace.git import Repository, joined, read_line, split, write_files
+from depute.workspace.index import NEVER_WORK, Index
 from depute.workspace.sandbox.plan import MOUNTS
 from depute.workspace.threads import offload
 
@@ -54,6 +57,7 @@ class GitWorktree(Folder):
             mount=Path(workspace.git.workspace),
         )
         self.base = ""
+        self.aside = str(self._place.parents[1] / "ignored" / name)
         self.notes: dict[str, bytes | None] = {}
         self.contents, self.git = workspace.contents, workspace.git
         self.index = Index(self.git, str(self.root), str(self._place / "index"), str(self._top))
@@ -69,9 +73,12 @@ class GitWorktree(Folder):
             self.root.mkdir(parents=True)
             with ThreadPoolExecutor(1) as beside:
                 ignored = beside.submit(self._ignored)
-                repository = beside.submit(self._make_repository)
+                head = beside.submit(self._make_repository)
+                left_out = beside.submit(lambda: self._left_out(head.result(), work.tree))
                 self.index.check_out(work.tree)
-            self._index_for_commands(repository.result())
+            if commit := head.result():
+                with suppress(WorkspaceError):  # a partial clone may lack the trees
+                    self._index_for_commands(commit, left_out.result())
             self.borrowed = borrow(Path(self.git.workspace), self.root, ignored.result(), hides)
             self._lend_dependencies()
             self._copy_ignore_rules_above()
@@ -113,8 +120,36 @@ class GitWorktree(Folder):
         await self.apply(changes)
         await offload(self._save)
 
-    async def remove(self) -> None:
+    async def byproducts(self, tree: str) -> list[str]:
+        return await offload(self._byproducts, tree)
+
+    async def remove(self, keeping: Sequence[str] = ()) -> None:
+        if keeping:
+            await offload(self._set_aside, keeping)
         await offload(self._delete)
+
+    def _byproducts(self, tree: str) -> list[str]:
+        ignored = split(self.index.run("ls-files", "-z", "-o", "-i", *self.index.ignore_rules()))
+        made = [
+            name
+            for name in ignored
+            if not self.guard.borrows(name)
+            and set(name.split("/")).isdisjoint(NEVER_WORK)
+            and (own := look(f"{self.root}/{name}"))
+            # Not one of the copies that it was given.
+            and own.st_mtime_ns != getattr(look(f"{self.mount}/{name}"), "st_mtime_ns", None)
+        ]
+        in_tree = split(self.git.run("ls-tree", "-r", "-z", "--name-only", tree)) if made else ()
+        return sorted(set(made).difference(in_tree))
+
+    def _set_aside(self, names: Sequence[str]) -> None:
+        room = LARGEST
+        found = ((look(f"{self.root}/{name}"), name) for name in names)
+        for size, name in sorted((status.st_size, name) for status, name in found if status):
+            if (room := room - size) < 0:
+                break
+            (target := Path(self.aside, name)).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(self.root / name, target)
 
     def _save(self, becoming: str | None = None) -> None:
         state = _State(self.base, list(self.borrowed), becoming, self.notes)
@@ -135,7 +170,9 @@ class GitWorktree(Folder):
         workspace = Path(self.git.workspace)
         for name in self.borrowed:
             if not os.path.lexists(self.root / name):
-                link(workspace / name, self.root / name)
+                link(workspace, workspace / name, self.root / name)
+        if self.borrowed:  # else `uv run` points the user's environment at this worktree
+            self.env = {**self.env, "UV_NO_SYNC": "1"}
         if paths := editable_paths(workspace, self.root, self.borrowed):
             paths += filter(None, [self.env.get("PYTHONPATH")])
             self.env = {**self.env, "PYTHONPATH": os.pathsep.join(paths)}
@@ -154,14 +191,14 @@ class GitWorktree(Folder):
             *("for-each-ref", "--format=%(objectname) %(refname)"),
             *("refs/heads", "refs/tags", "refs/remotes"),
         )
-        head = self.git.in_repository(
-            "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", accept=(0, 128)
-        ).split()
-        commit, branch = map(os.fsdecode, head) if len(head) == 2 else ("", "refs/heads/main")
+        commit = self._ask("rev-parse", "-q", "--verify", "HEAD")
+        branch = self._ask("symbolic-ref", "-q", "HEAD")
+        settings = self._ask("config", "--get-regexp", r"^core\.(autocrlf|eol|filemode)$")
+        core = re.findall(r"(?m)^core\.(\w+) (\w+)$", settings)
         files = {
-            "HEAD": f"{commit}\n" if branch == "HEAD" else f"ref: {branch}\n",
+            "HEAD": f"ref: {branch}\n" if branch else f"{commit}\n",
             "packed-refs": os.fsdecode(refs),
-            "config": "[core]\n\trepositoryFormatVersion = 0\n",
+            "config": "[core]\n" + "".join(f"\t{key} = {value}\n" for key, value in core),
             "objects/info/alternates": f"{objects}\n",
             "info/exclude": read_line(f"{user.common_dir}/info/exclude"),
         }
@@ -171,13 +208,40 @@ class GitWorktree(Folder):
         os.mkdir(f"{git_dir}/refs")
         return commit
 
-    def _index_for_commands(self, commit: str) -> None:
+    def _ask(self, *question: str) -> str:
+        return os.fsdecode(self.git.in_repository(*question, accept=(0, 1))).strip()
+
+    def _left_out(self, commit: str, tree: str) -> list[str]:
+        """The commit's files that the worktree lacks although the user has not deleted them:
+        secrets, submodules, and what lies outside the workspace or a sparse checkout."""
+        user, prefix = require_repository(self._workspace), self._workspace.index.prefix
+        tree = self._workspace.trees.placed(tree)
+        options = ("-r", "-z", "--name-only", "--no-renames", "--diff-filter=D")
+        if not (absent := split(self.git.run("diff-tree", *options, commit, tree))):
+            return []
+        theirs = self.git.run(
+            *("ls-files", "-z", "-t"), accept=(0, 128), GIT_INDEX_FILE=f"{user.git_dir}/index"
+        )
+        sparse = {entry[2:] for entry in split(theirs) if entry.startswith("S")}
+        return [
+            name
+            for name in absent
+            if not name.startswith(prefix)
+            or name in sparse
+            or os.path.lexists(f"{user.top}/{name}")
+        ]
+
+    def _index_for_commands(self, commit: str, left_out: list[str]) -> None:
         """`git status` there then shows what the user and the run have not committed."""
-        if commit:
-            with suppress(WorkspaceError):  # a partial clone may lack the trees
-                self.index.run(
-                    "read-tree", "-i", "-m", f"--index-output={self._top}/.git/index", commit
-                )
+        index = f"{self._top}/.git/index"
+        self.index.run("read-tree", "-i", "-m", f"--index-output={index}", commit)
+        if left_out:
+            self.git.run(
+                *("update-index", "--skip-worktree", "-z", "--stdin"),
+                feed=joined(left_out),
+                GIT_WORK_TREE=str(self._top),
+                GIT_INDEX_FILE=index,
+            )
 
 
 def require_repository(workspace: Folder) -> Repository:

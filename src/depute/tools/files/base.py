@@ -31,7 +31,10 @@ class FileTool(Tool[A]):
     def locate(self, path: str, *, follow: bool = True) -> Place:
         if not 0 < len(path) <= MAX_PATH:
             raise ToolError(f"{self.name} needs a path of 1 to {MAX_PATH:,} characters.")
-        return self.folder.guard.locate(path, follow=follow)
+        place = self.folder.guard.locate(path, follow=follow)
+        if self.writes and self.folder.guard.borrows(place.name):
+            raise ToolError(f"{place.name} is a dependency, which a worktree can only read.")
+        return place
 
     def confirm(self, path: str, place: Place, *, follow: bool = True) -> None:
         """The gate judged `place`, perhaps minutes ago. Links may have changed since."""

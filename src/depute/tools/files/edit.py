@@ -70,6 +70,8 @@ class _Rewriter(FileTool[A]):
                     self.confirm(path, place)
                 if isinstance(planned, Outcome):
                     return planned
+                if await self.folder.changes.merges_over():
+                    self.confirm(path, place)
                 # Nothing is awaited from this check to the write, so no sibling comes between.
                 if _current(place) == data:
                     return self._commit(place, data, *planned)

@@ -50,7 +50,7 @@ class _Search(FileTool[A]):
         if not os.path.isdir(place.real):
             return iter([(place.name, place.real)])
         arguments = pattern.ripgrep_arguments if pattern else ()
-        root, env = self.folder.guard.root, self.folder.env
+        root, env = self.folder.guard.root_of(place), self.folder.env
         return await find_files(root, place, Globs(*globs), caller.view, env, arguments)
 
 

@@ -179,9 +179,13 @@ class Planner:
                 layout.add("read", f"{top}/.git", repository.git_dir)
             else:
                 layout.add("read", top, repository.top)
-        lender = read_line(f"{repository.common_dir}/objects/info/alternates")
-        if lender.startswith("/") and lender.endswith("/objects") and os.path.isdir(lender):
-            layout.add("read", lender)
+        lender = f"{repository.common_dir}/objects"
+        for _ in range(6):  # as deep as git follows them
+            lender = read_line(f"{lender}/info/alternates")
+            if not (lender.startswith("/") and lender.endswith("/objects")):
+                break
+            if os.path.isdir(lender):
+                layout.add("read", os.path.normpath(lender))
 
     def _apply_view(self, layout: Layout, view: View, others: list[str]) -> None:
         found = [(f"{self.cwd}/{one.path}", one) for one in self.survey(view, self.root)]
