@@ -59,6 +59,8 @@ async def launching(
 
     def adjust(layout: Layout) -> None:
         layout.nests = True
+        # Codex's sandbox covers parts of /tmp under every name that they have, which must exist.
+        layout.add("write", layout.mounts["/tmp"].source)
         for path in _installation(command):
             layout.show(path)
         for name in program.concealed:
