@@ -83,7 +83,8 @@ class Tree:
     def specify(self, run_id: str, task: Task, grant: Grant, inherited: Model) -> ev.RunSpec:
         """Freeze a subagent's terms. `grant` and `inherited` are its dispatcher's."""
         agent = task.agent
-        model, note = (inherited, None) if task.fork else self.host.choose_model(agent, inherited)
+        shared = task.fork and agent.runtime == "native"
+        model, note = (inherited, None) if shared else self.host.choose_model(agent, inherited)
         timeouts = filter(None, (agent.timeout, self.limits.timeout))
         return ev.RunSpec(
             id=run_id,
