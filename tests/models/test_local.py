@@ -16,7 +16,6 @@ from support.provider import Heard
 import depute
 from depute.core.errors import ContextOverflow, ModelUnavailable, UsageError
 from depute.core.messages import ToolResult, UserMessage
-from depute.models import local
 
 TASK = "Read the file README.md"
 
@@ -157,6 +156,6 @@ async def test_a_file_that_is_no_model(content, cause, registry, project):
 async def test_a_missing_file_or_extra(registry, monkeypatch):
     with pytest.raises(UsageError, match=r"No model file is at .*models/m\.gguf"):
         registry().get("local/models/m.gguf")
-    monkeypatch.setattr(local, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"depute\[local\]"):
+    monkeypatch.setattr("depute.core.extras.find_spec", lambda name: None)
+    with pytest.raises(UsageError, match=r"pip install .*depute\[local\]"):
         registry().default()

@@ -181,6 +181,7 @@ class MapProgress(BaseEvent, kw_only=True, tag="map_progress"):
     total: int
     done: int = 0
     failed: int = 0
+    stopped: int = 0  # of the failed: those that were cancelled, or that the budget had no room for
     usage: Usage = Usage()
 
 
@@ -235,6 +236,12 @@ class Merged(BaseEvent, kw_only=True, tag="merged"):
     changes: tuple[Change, ...] = ()
 
 
+class Relayed(BaseEvent, kw_only=True, tag="relayed"):
+    """A word between the caller of a remote run and its worker."""
+
+    note: dict[str, Any]
+
+
 class RunFinished(BaseEvent, kw_only=True, tag="run_finished"):
     report: Report  # without its children, which have events of their own
     resumable: bool = False  # an interruption or the budget stopped it, so `resume` carries on
@@ -268,5 +275,6 @@ Event = (
     | Refused
     | Checked
     | Merged
+    | Relayed
     | RunFinished
 )

@@ -1,5 +1,6 @@
 """Parts of depute that are installed apart."""
 
+import sys
 from importlib.util import find_spec
 
 _MODULES = {
@@ -17,4 +18,13 @@ def missing_extra(extra: str, subject: str) -> str | None:
             return None
     except ModuleNotFoundError:  # a package above the module
         pass
-    return f"{subject} needs the {extra} extra: pip install 'depute[{extra}]'."
+    return f"{subject} needs the {extra} extra. Install it with `{_install_command(extra)}`."
+
+
+def _install_command(extra: str) -> str:
+    """For this very Python, where depute is already installed, so no index is asked for it."""
+    import shlex
+
+    pip = [sys.executable, "-m", "pip", "install"]
+    uv = ["uv", "pip", "install", "--python", sys.executable]
+    return shlex.join([*(pip if find_spec("pip") else uv), f"depute[{extra}]"])

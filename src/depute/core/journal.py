@@ -1,6 +1,6 @@
 """The Journal port. Every method raises JournalError when the store fails."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
@@ -56,6 +56,16 @@ class Figures(Struct, frozen=True):
     usage: Usage
 
 
+class LogEntry(Struct, frozen=True):
+    at: float
+    kind: Literal["approved", "refused", "denied", "changed"]  # refused by a person, denied by rule
+    subject: str  # a call, an agent or a setting
+    detail: str
+    by: str | None = None
+    run: str | None = None
+    agent: str | None = None
+
+
 class Writer(Protocol):
     """One session's pen. Its events reach the store in the order of `append`."""
 
@@ -96,6 +106,9 @@ class Archive(Journal, Protocol):
 
     async def session(self, session: str) -> SessionRow | None: ...
 
+    async def is_driven(self, session: str) -> bool:
+        """Whether any process has the session open."""
+
     async def session_ids(self, prefix: str) -> list[str]:
         """A few of the ids that start so."""
 
@@ -112,6 +125,11 @@ class Archive(Journal, Protocol):
 
     async def figures(self, *, since_day: int = 0, user: str | None = None) -> list[Figures]:
         """The figures of every run that has ended."""
+
+    async def decisions(
+        self, *, user: str | None, kinds: Sequence[str], limit: int
+    ) -> list[LogEntry]:
+        """The latest approvals, refusals and denials."""
 
     async def set_archived(self, session: str, archived: bool) -> None: ...
 

@@ -72,7 +72,7 @@ class Approvals:
                 f"{verdict.reason} Nobody is here to approve it, so it was refused. "
                 f"The user can allow it with {flags or '--mode bypass'}."
             )
-        clean = run.tree.clean
+        clean, untrusted = run.tree.clean, run.record.evidence.untrusted
         request = ApprovalAsked(
             id=run.tree.new_id(),
             ancestors=tuple(ancestor.name for ancestor in run.ancestors()),
@@ -81,10 +81,10 @@ class Approvals:
             preview=clean(preview() if preview else intent.command or intent.url),
             reason=clean(verdict.reason),
             rules=tuple(map(clean, verdict.rules)),
+            contained=self._policy.contains(grant, intent, untrusted),
         )
         run.log(request)
         future: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
-        untrusted = run.record.evidence.untrusted
         self._waiting[request.id] = _Waiting(request, grant, intent, untrusted, future)
         if not self._server or self._server.done():
             self._server = asyncio.create_task(self._serve(self._approve))

@@ -9,8 +9,12 @@ import msgspec
 
 from depute.core.errors import JournalError
 from depute.core.events import (
+    ApprovalAnswered,
+    ApprovalAsked,
+    CallFinished,
     Event,
     Prompted,
+    Refused,
     Replied,
     Rerouted,
     RunFinished,
@@ -43,6 +47,11 @@ _SPEND = f"""UPDATE runs SET turns = turns + ?, input_tokens = input_tokens + ?,
 _REVIVE = f"UPDATE runs SET status = 'running' WHERE status = 'interrupted' AND {_LATEST_START}"
 _REROUTE = f"UPDATE runs SET model = ? WHERE {_LATEST_START}"
 _FINISH = f"UPDATE runs SET status = ?, seconds = ? - started, report_seq = ? WHERE {_LATEST_START}"
+_DECIDE = """INSERT INTO decisions
+    (session, request, moment, kind, subject, detail, run, agent, owner)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, (SELECT owner FROM sessions WHERE id = ?))"""
+_ANSWER = """UPDATE decisions SET moment = ?, kind = ?, detail = ?, actor = ?
+    WHERE session = ? AND request = ?"""
 
 _encoder = msgspec.json.Encoder(enc_hook=repr)
 _run_of = attrgetter("run")
@@ -71,11 +80,17 @@ def statements_for(session: str, events: Sequence[Event], dormant: set[str]) -> 
         for event in chunk:
             if type(event) is Replied:
                 statements.append(_spend(session, run, 1, event.reply.usage))
+            elif type(event) is CallFinished:
+                if event.outcome.denied:
+                    call = f"{event.tool} {event.summary}"
+                    statements.append(_decide(session, event, None, call, event.outcome.text))
             elif type(event) is Spent:
                 statements.append(_spend(session, run, 0, event.usage))
             elif type(event) in (SessionOpened, RunStarted, Rerouted, Prompted, RunFinished):
                 touched = True
                 statements += _milestone(session, event, last)
+            elif type(event) in (ApprovalAsked, ApprovalAnswered, Refused):
+                statements += _decision(session, event)
     if touched or events[0].seq == 1:
         statements.insert(0, (_TOUCH, (session, events[0].at, events[-1].at)))
     return statements
@@ -132,6 +147,23 @@ def _milestone(session: str, event: Event, row: int) -> list[Statement]:
                 return [finish, _words(session, report.text[:SEARCHED_OF_TOP])]
             return [finish]
     return []
+
+
+def _decision(session: str, event: Event) -> list[Statement]:
+    match event:
+        case ApprovalAsked():
+            return [_decide(session, event, event.id, f"{event.tool} {event.summary}", "")]
+        case ApprovalAnswered(answer=answer):
+            kind, detail = ("refused", event.message) if answer == "no" else ("approved", answer)
+            return [(_ANSWER, (event.at, kind, one_line(detail, 300), event.by, session, event.id))]
+        case Refused():
+            return [_decide(session, event, None, event.tool, event.reason)]
+    return []
+
+
+def _decide(session: str, event: Event, request: str | None, call: str, why: str) -> Statement:
+    what = "asked" if request else "denied", one_line(call, 200), one_line(why, 300)
+    return _DECIDE, (session, request, event.at, *what, event.run, event.agent, session)
 
 
 def _words(session: str, text: str) -> Statement:

@@ -30,6 +30,14 @@ CREATE INDEX runs_ended ON runs (
     agent, model, status, day, owner, seconds, input_tokens, cached_tokens, output_tokens, usd
 ) WHERE status <> 'running';
 
+-- Approvals and denials. A request is of the kind 'asked' until it is answered.
+CREATE TABLE decisions (
+    session TEXT NOT NULL, request TEXT, owner TEXT, moment DOUBLE PRECISION, kind TEXT,
+    subject TEXT, detail TEXT, actor TEXT, run TEXT, agent TEXT
+);
+CREATE INDEX decisions_by_session ON decisions (session, request);
+CREATE INDEX decisions_by_time ON decisions (moment);
+
 -- What search looks through, with its case folded.
 CREATE TABLE words (session TEXT NOT NULL, text TEXT NOT NULL);
 CREATE INDEX words_by_session ON words (session)

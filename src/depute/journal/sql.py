@@ -1,12 +1,12 @@
 """The journal, in SQL that SQLite and PostgreSQL both speak."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from depute.core.errors import JournalError, UsageError
 from depute.core.events import Event, RunFinished, session_of
-from depute.core.journal import Figures, RunRow, SessionRow, State, Writer
+from depute.core.journal import Figures, LogEntry, RunRow, SessionRow, State, Writer
 from depute.core.messages import Usage
 from depute.core.report import Report
 from depute.journal.commits import Committer, SessionWriter
@@ -32,10 +32,14 @@ _DORMANT = "SELECT id FROM runs WHERE session = ? AND status = 'interrupted'"
 class SqlJournal:
     """Implements `core.journal.Archive`."""
 
+    _tables: tuple[str, ...] = ("events", "runs", "words", "decisions")  # with a session's rows
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._committer: Committer | None = None
         self._drivers = 0
+        self.users = 1  # it closes when each has closed it
+        self.on_close: Callable[[], object] = lambda: None
 
     @asynccontextmanager
     async def drive(self, session: str, publish: Callable[[Event], None]) -> AsyncIterator[Writer]:
@@ -44,24 +48,33 @@ class SqlJournal:
             if seq := (await self._store.read(sql, session))[0][0]:
                 await self._store.write([(_ABANDON, (session,))])
             dormant = await self._store.read(_DORMANT, session) if seq else ()
-            committer = self._committer = self._committer or Committer(self._store)
-            writer = SessionWriter(committer, session, seq or 0, publish)
-            writer.dormant.update(run for (run,) in dormant)
-            self._drivers += 1
-            try:
+            async with self._writer(session, seq or 0, publish) as writer:
+                writer.dormant.update(run for (run,) in dormant)
                 yield writer
-            except BaseException:
-                with suppress(JournalError):
-                    await writer.committed()
-                raise
-            else:
+
+    def _writer(
+        self, session: str, seq: int, publish: Callable[[Event], None]
+    ) -> AbstractAsyncContextManager[SessionWriter]:
+        committer = self._committer = self._committer or Committer(self._store)
+        return self._writing(SessionWriter(committer, session, seq, publish))
+
+    @asynccontextmanager
+    async def _writing(self, writer: SessionWriter) -> AsyncIterator[SessionWriter]:
+        self._drivers += 1
+        try:
+            yield writer
+        except BaseException:
+            with suppress(JournalError):
                 await writer.committed()
-            finally:
-                writer.fail(f"Session {session} is closed.")
-                self._drivers -= 1
-                if not self._drivers:
-                    committer.close()
-                    self._committer = None
+            raise
+        else:
+            await writer.committed()
+        finally:
+            writer.fail(f"Session {writer.session} is closed.")
+            self._drivers -= 1
+            if not self._drivers and self._committer:
+                self._committer.close()
+                self._committer = None
 
     async def events(self, run: str, *, below: bool = False, after: int = 0) -> list[Event]:
         where, values = _subtree(run, "run") if below else ("run = ?", (column(run),))
@@ -92,6 +105,9 @@ class SqlJournal:
     async def session(self, session: str) -> SessionRow | None:
         return next(iter(await self._sessions([("id = ?", column(session))], 1, 0)), None)
 
+    async def is_driven(self, session: str) -> bool:
+        return bool(await self._store.claimed([column(session)]))
+
     async def session_ids(self, prefix: str) -> list[str]:
         sql = "SELECT id FROM sessions WHERE id LIKE ? ESCAPE '!' ORDER BY id LIMIT 5"
         return [name for (name,) in await self._store.read(sql, f"{_literal(prefix)}%")]
@@ -105,7 +121,7 @@ class SqlJournal:
         sql = f"""SELECT id, parent, agent, model, description, item, status, started, seconds,
             turns, input_tokens, cached_tokens, output_tokens, usd
             FROM runs WHERE {where} ORDER BY seq"""
-        driven = bool(await self._store.claimed([session_of(column(run))]))
+        driven = await self.is_driven(session_of(run))
         runs: dict[str, RunRow] = {}
         for row in await self._store.read(sql, *values):
             name, parent, agent, model, description, item, status, started, seconds, turns = row[
@@ -141,6 +157,15 @@ class SqlJournal:
         sql = _FIGURES.format(f"status <> 'running' AND day >= ?{where}")
         return _figures(await self._store.read(sql, since_day, *values))
 
+    async def decisions(
+        self, *, user: str | None, kinds: Sequence[str], limit: int
+    ) -> list[LogEntry]:
+        where, values = ("", ()) if user is None else (" AND owner = ?", (user,))
+        sql = f"""SELECT moment, kind, subject, detail, actor, run, agent FROM decisions
+            WHERE kind IN ({", ".join("?" * len(kinds)) or "NULL"}){where}
+            ORDER BY moment DESC LIMIT ?"""
+        return [LogEntry(*row) for row in await self._store.read(sql, *kinds, *values, limit)]
+
     async def set_archived(self, session: str, archived: bool) -> None:
         sql = "UPDATE sessions SET archived = ? WHERE id = ?"
         await self._store.write([(sql, (int(archived), session))])
@@ -154,7 +179,7 @@ class SqlJournal:
                 await claims.enter_async_context(self._store.claim(_checked(session)))
                 statements += [
                     (f"DELETE FROM {table} WHERE session = ?", (session,))
-                    for table in ("events", "runs", "words")
+                    for table in self._tables
                 ]
                 statements.append(("DELETE FROM sessions WHERE id = ?", (session,)))
             if first:
@@ -164,7 +189,10 @@ class SqlJournal:
         await self._store.scrub()
 
     async def aclose(self) -> None:
-        await self._store.aclose()
+        self.users -= 1
+        if not self.users:
+            self.on_close()
+            await self._store.aclose()
 
     async def _sessions(
         self, tests: Sequence[tuple[str, Any]], limit: int, offset: int

@@ -5,13 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 
 from depute.core.config import ModelFacts
 from depute.core.errors import ModelUnavailable, UsageError
+from depute.core.extras import missing_extra
 from depute.core.text import one_line
 from depute.models.client import HttpModel
 from depute.models.prices import Listing
@@ -45,11 +45,9 @@ class LocalServer:
         home: Path,
         notify: Callable[[str], None],
     ) -> None:
-        if not (find_spec("xllamacpp") and find_spec("huggingface_hub")):
-            raise UsageError(
-                "A local model needs the local extra: pip install 'depute[local]'. For a hosted "
-                "one, set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY."
-            )
+        if problem := missing_extra("local", "A local model"):
+            keys = "ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY"
+            raise UsageError(f"{problem} For a hosted one, set {keys}.")
         is_file = path.is_file()
         slashes = source.count("/")
         in_hub = slashes >= (2 if source.endswith(".gguf") else 1) and source[0] not in "./~"

@@ -29,9 +29,10 @@ class Policy:
         user_home: str | None,
         sandboxed: Callable[[], bool],
         networked: bool = False,  # the sandbox lets every command reach the network
+        copy: str | None = None,  # on a worker, where the files of `root` are
     ) -> None:
         self.mode = mode
-        self._roots = Roots(root, user_home)
+        self._roots = Roots(root, user_home, copy)
         self._sandboxed = sandboxed
         self._networked = networked
         self._allowed: tuple[Rule, ...] = ()
@@ -43,6 +44,10 @@ class Policy:
     def allow(self, rules: Iterable[str]) -> None:
         self._allowed = tuple(dict.fromkeys((*self._allowed, *parse_rules(rules))))
         self._standings.clear()
+
+    @property
+    def allowed(self) -> tuple[str, ...]:
+        return tuple(rule.text for rule in self._allowed)
 
     def mode_for(self, grant: Grant) -> Mode:
         modes = [self.mode, *(layer.mode for layer in grant.layers if layer.mode)]
@@ -89,6 +94,14 @@ class Policy:
         elif intent.name and kind == "delegate":
             reason = bounds_of(grant, "Agent").why_not_name(intent.name)
         return deny(reason) if reason else ALLOW
+
+    def contains(self, grant: Grant, intent: Intent, untrusted: bool) -> bool:
+        """Whether a call asks only because the mode is ask, and not because of a guard."""
+        layers = tuple(
+            replace(one, mode=None) if one.mode == "ask" else one for one in grant.layers
+        )
+        verdict = self.judge(replace(grant, layers=layers), intent, untrusted, draft=True)
+        return verdict.action == "allow"
 
     def _stand(self, grant: Grant, tool: str) -> Standing:
         planning = "the session is in plan mode" if self.mode == "plan" else None

@@ -31,6 +31,7 @@ from depute.core.errors import UsageError
 from depute.core.files import write_atomic
 from depute.core.text import one_line
 from depute.sdk.agent_tables import AgentTables
+from depute.sdk.audit import note_change
 from depute.sdk.settings import Settings, load_settings
 from depute.sdk.settings_file import changing, update_settings
 
@@ -83,7 +84,9 @@ class AgentManager:
         *,
         env: Mapping[str, str] | None = None,
         home: Path | None = None,
+        by: str | None = None,  # who the log names; by default, the user of this machine
     ) -> None:
+        self._by = by
         self._load = partial(load_settings, workspace, env=env, home=home)
         self.settings = self._load()
         self._tables = AgentTables(self.settings)
@@ -102,7 +105,7 @@ class AgentManager:
     def create(self, fields: Fields, place: Place = "project", *, shadow: bool = False) -> Stored:
         """With `shadow`, the new agent may take a built-in's name."""
         _check_changes({**dict.fromkeys(_REQUIRED), **{field_of(k): v for k, v in fields.items()}})
-        with self._locked(), _naming("the new agent"):
+        with self._locked(fields.get("name", ""), "created"), _naming("the new agent"):
             leading = {key: None for key in _REQUIRED if key in fields}
             text = with_changes(BLANK, "new.md", {**leading, **fields})
             name = from_text(text, "new.md", place).spec.name
@@ -112,8 +115,8 @@ class AgentManager:
 
     def update(self, name: str, changes: Fields, version: str | None = None) -> Stored:
         _check_changes(changes)
-        with self._locked():
-            stored = self._current(name, version)
+        with self._locked(name, _what_changes(changes)):
+            stored = self.current(name, version)
             definition, path = stored.definition, stored.definition.path
             if path and stored.text is not None:
                 with _naming(path):
@@ -140,8 +143,8 @@ class AgentManager:
 
     def rewrite(self, name: str, text: str, version: str | None = None) -> Stored:
         """Replace the whole of an agent's file."""
-        with self._locked():
-            stored = self._current(name, version)
+        with self._locked(name, "rewritten"):
+            stored = self.current(name, version)
             path = _own_file(stored.definition, "rewritten")
             with _naming(path):
                 return self.get(self._save(stored, path, text.replace("\r\n", "\n")).spec.name)
@@ -157,7 +160,7 @@ class AgentManager:
 
     def move(self, name: str, position: int) -> list[str]:
         """Put an agent at this index of the order that parents see. Gives the new order."""
-        with self._locked():
+        with self._locked(name, f"moved to place {max(position, 0) + 1}"):
             catalogue = self.catalogue()
             key = name_key(find_agent(catalogue, name).spec.name)
             order = [item.spec.name for item in catalogue.definitions]
@@ -169,8 +172,8 @@ class AgentManager:
 
     def relocate(self, name: str, place: Place, version: str | None = None) -> Stored:
         """Move an agent's file between the project and the user's own folder."""
-        with self._locked():
-            stored = self._current(name, version)
+        with self._locked(name, f"moved to the {place}'s folder"):
+            stored = self.current(name, version)
             path = _own_file(stored.definition, "moved")
             if stored.definition.scope == place:
                 return stored
@@ -193,8 +196,8 @@ class AgentManager:
             return self.get(name)
 
     def delete(self, name: str, version: str | None = None) -> None:
-        with self._locked():
-            definition = self._current(name, version).definition
+        with self._locked(name, "deleted"):
+            definition = self.current(name, version).definition
             _refuse_builtin(definition, "deleted")
             if definition.path:
                 with _naming(definition.path):
@@ -214,11 +217,13 @@ class AgentManager:
                 raise Conflict(f"The name {name!r} is taken, by the built-in {holder.spec.name}.")
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, name: str, change: str) -> Iterator[None]:
+        """A change that succeeds is logged."""
         with changing(self.settings.home / "locks" / "agents" / "lock"):
             yield
+            note_change(self.settings, self._by, f"Agent {one_line(name, 100)}", change)
 
-    def _current(self, name: str, version: str | None) -> Stored:
+    def current(self, name: str, version: str | None) -> Stored:
         stored = self.get(name)
         if version not in (None, stored.version):
             raise Conflict(f"{name} was changed by someone else since you read it. Read it again.")
@@ -249,6 +254,23 @@ class AgentManager:
 def starts_programs(definition: Definition) -> bool:
     spec = definition.spec
     return bool(spec.hooks or spec.command or spec.runtime != "native" or definition.servers)
+
+
+def could_start_programs(stored: Stored) -> bool:
+    """Now, or once the project is trusted."""
+    definition = stored.definition
+    if definition.path and stored.text is not None:
+        try:
+            return starts_programs(from_text(stored.text, definition.path, definition.scope))
+        except files.UNUSABLE:  # only a field that trust would apply can be at fault
+            return True
+    return starts_programs(definition)
+
+
+def _what_changes(changes: Fields) -> str:
+    if changes.keys() <= {"enabled", "disabled"}:
+        return "disabled" if changes.get("enabled") is False else "enabled"
+    return f"changed {', '.join(changes)}"
 
 
 def _check_changes(changes: Fields) -> None:

@@ -21,7 +21,17 @@ from depute.sdk.settings_file import Table
 from depute.sdk.settings_merge import merge
 
 # The other sections can hold secrets, such as an MCP server's headers.
-_KEPT = ("models", "model_info", "permissions", "sandbox", "workspace", "limits", "sources")
+_KEPT = (
+    "models",
+    "model_info",
+    "permissions",
+    "sandbox",
+    "workspace",
+    "limits",
+    "sources",
+    "remote",
+)
+_FIELD = r"\{([\w.-]+)\}"
 
 
 def as_overrides(arguments: Mapping[str, Any]) -> Table:
@@ -33,6 +43,7 @@ def as_overrides(arguments: Mapping[str, Any]) -> Table:
         models={"default": arguments.get("model")},
         permissions={"mode": arguments.get("mode"), **lists},
         limits={name: arguments.get(name) for name in limits},
+        remote={"enabled": True if arguments.get("remote") else None},
     )
 
 
@@ -123,6 +134,10 @@ def log_warning(text: str) -> None:
     logging.getLogger("depute").warning("%s", text)
 
 
+def template_fields(source: Source) -> list[str]:
+    return list(dict.fromkeys(re.findall(_FIELD, source.prompt or "")))
+
+
 def from_template(source: Source | None, prompt: str, fields: Mapping[str, str]) -> str:
     """A template source's prompt with its {fields} filled in, and then the user's own words."""
     if not (source and source.prompt):
@@ -131,7 +146,6 @@ def from_template(source: Source | None, prompt: str, fields: Mapping[str, str])
                 "Fields fill the prompt of a template source. Choose one with --source."
             )
         return prompt
-    pattern = r"\{([\w.-]+)\}"
-    if absent := [name for name in re.findall(pattern, source.prompt) if name not in fields]:
+    if absent := [name for name in template_fields(source) if name not in fields]:
         raise UsageError(f"The source's prompt needs --set {absent[0]}=VALUE.")
-    return f"{re.sub(pattern, lambda field: fields[field[1]], source.prompt)}\n\n{prompt}".strip()
+    return f"{re.sub(_FIELD, lambda field: fields[field[1]], source.prompt)}\n\n{prompt}".strip()

@@ -207,6 +207,12 @@ class Outfitter:
             kit = self._kits[key, notes] = self._assemble(agent, grant, more, notes)
         return kit
 
+    def bare_kit(self, agent: AgentSpec, grant: Grant) -> Kit:
+        """Without MCP tools, so that it starts no server."""
+        if (kit := self._kits.get(key := ((agent, grant), ""))) is None:
+            kit = self._kits[key] = self._assemble(agent, grant, [], "")
+        return kit
+
     def _memory(self, agent: AgentSpec, grant: Grant) -> tuple[Tool[Any], str]:
         """Only a run that may edit without asking writes notes into the project."""
         from depute.tools.memory import Memory

@@ -25,6 +25,8 @@ VARIABLES = {
     "DEPUTE_SANDBOX": ("sandbox", "kind"),
     "DEPUTE_MAX_USD": ("limits", "max_usd"),
     "DEPUTE_MAX_TOKENS": ("limits", "max_tokens"),
+    "TEMPORAL_ADDRESS": ("remote", "temporal"),
+    "TEMPORAL_NAMESPACE": ("remote", "namespace"),
 }
 
 

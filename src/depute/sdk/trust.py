@@ -69,8 +69,13 @@ def revoke_trust(home: Path, workspace: Path) -> bool:
     return existed
 
 
+def workspace_key(workspace: Path) -> str:
+    """Names a workspace's files under the home folder."""
+    return sha256(os.fsencode(workspace)).hexdigest()[:32]
+
+
 def _consent_path(home: Path, workspace: Path) -> Path:
-    return home / f"workspaces/{sha256(os.fsencode(workspace)).hexdigest()[:32]}.json"
+    return home / f"workspaces/{workspace_key(workspace)}.json"
 
 
 def _save(settings: "Settings", consent: Consent) -> None:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -26,6 +27,9 @@ from depute.sdk.outfitter import Outfitter
 from depute.sdk.settings import Settings, find_homes, load_settings
 from depute.sdk.settings_merge import merge
 from depute.sdk.trust import remember_rules
+
+if TYPE_CHECKING:
+    from depute.sdk.remote import Sender
 
 E = TypeVar("E")
 
@@ -65,6 +69,7 @@ class Wiring:
         home: str | os.PathLike[str] | None = None,
         user: str | None = None,
         custom_agents: bool = True,
+        remote: bool = False,
     ) -> None:
         self.id = ev.session_of(session) if session else Tree.new_id()
         self._continues = session is not None
@@ -82,6 +87,7 @@ class Wiring:
         self._feed = Feed(self._set_streaming)
         self._exits = AsyncExitStack()
         self._opened: Desk | None = None
+        self._sender: Sender | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
@@ -102,6 +108,8 @@ class Wiring:
                 self._inherit()
             self._wire()
             self._past = []
+            if self._sender:
+                await self._sender.scheduler.connect()
             self._exits = exits.pop_all()
         return self
 
@@ -133,13 +141,15 @@ class Wiring:
     def _wire(self) -> None:
         self.outfitter = outfitter = self._outfit()
         limits = self.settings.config.limits
-        tree = Tree(
+        sender = self._to_workers()
+        make_tree: Callable[..., Tree] = partial(sender.tree, self._past) if sender else Tree
+        tree = make_tree(
             host=outfitter,
             workspace=outfitter.folder,
             grant=outfitter.grant,
             policy=outfitter.policy,
             limits=limits,
-            purse=Purse(limits, self._lifetime, self._on_limit),
+            purse=(sender.purse if sender else Purse)(limits, self._lifetime, self._on_limit),
             approvals=Approvals(outfitter.policy, self._approve, self._remember),
             journal=self._journal,
             writer=self._writer,
@@ -147,8 +157,26 @@ class Wiring:
             secrets=outfitter.models.secrets,
         )
         tree.streaming = self._feed.streaming
-        self._opened = Desk(tree, self._top_spec(tree), self._past)
+        self._opened, self._sender = Desk(tree, self._top_spec(tree), self._past), sender
+        if sender:
+            self._exits.push_async_callback(sender.aclose)
         self._record_terms()
+
+    def _to_workers(self) -> "Sender | None":
+        """A session that has left runs with workers needs them back, whatever its settings."""
+        wanted = self.settings.config.remote.enabled
+        if not (wanted or any(isinstance(event, ev.Relayed) for event in self._past)):
+            return None
+        from depute.core.extras import missing_extra
+
+        if problem := missing_extra("remote", "Running on workers"):
+            raise UsageError(problem)
+        from depute.runtimes.remote.notes import open_handoffs
+        from depute.sdk.remote import Sender
+
+        if not (wanted or open_handoffs(self._past)):
+            return None
+        return Sender(self.outfitter, self._journal, self.id, self._tools, self._warn)
 
     def _rewire(self, past: list[ev.Event]) -> None:
         """Take up the terms that the session had, under the arguments that are given now."""
@@ -260,6 +288,8 @@ class Wiring:
             user=self._user,
         )
         self._desk.change_terms(terms)
+        if self._sender:
+            self._sender.share_rules()
 
     @property
     def settings(self) -> Settings:
