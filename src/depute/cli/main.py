@@ -26,6 +26,7 @@ COMMANDS = {
     "doctor": "Check the set-up",
     "serve": "Start the web console and the HTTP API",
     "users": "Add, list and revoke the users of the web console",
+    "worker": "Do the work of subagents that others start with --remote",
     "demo": "Take a short tour with a scripted model",
     "completion": "Print a script for shell completion",
 }

@@ -1,0 +1,163 @@
+"""A session's events for all who watch it. Each is read and encoded once, however many watch.
+
+They come from the journal, so a run in another process shows up like one of the server's own.
+"""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from depute.core import events as ev
+from depute.core.agent import AgentSpec
+from depute.core.errors import JournalError
+from depute.core.grant import Grant
+from depute.core.journal import Archive
+from depute.core.messages import Reply
+from depute.core.text import clip
+from depute.core.tool import Outcome
+from depute.web.driver import Driver
+
+PAUSE = 0.1  # seconds between looks at the journal
+PAUSE_PER_VIEWER = 0.005  # a crowd gets fewer, larger writes, which cost the run less
+KEEP_ALIVE = 15.0
+MAX_TEXT = 2_000  # characters of a prompt or a result; the transcript has it all
+_BATCH = 2_000  # events in one write
+
+
+class Channel:
+    def __init__(self, session: str, journal: Archive, driver: Driver) -> None:
+        self.viewers = 0
+        self.closed = False
+        self._session, self._journal, self._driver = session, journal, driver
+        self._seqs: list[int] = []
+        self._runs: list[str] = []  # each with a dot at its end, so that it is its own prefix
+        self._frames: list[bytes] = []
+        self._working: set[str] = set()
+        self._driven = True
+        self._state = b""
+        self._looking = asyncio.Lock()
+        self._news = asyncio.Event()
+        self._task = asyncio.create_task(self._keep_looking())
+
+    async def follow(
+        self, run: str, after: int, forever: bool, allowed: Callable[[], bool]
+    ) -> AsyncIterator[bytes]:
+        await self._look()
+        at, state = 0, b""
+        while allowed() and not self.closed:
+            news, ended = self._news, not (self._driven and run in self._working)
+            latest, end = self._state, len(self._frames)
+            at = max(at, bisect_right(self._seqs, after))
+            for start in range(at, end, _BATCH):
+                yield self._part(run, start, min(start + _BATCH, end))
+            if forever and state != latest:
+                yield (state := latest)
+            elif at >= end:
+                yield b":\n\n"
+            if ended and not forever:
+                return
+            at = end
+            await news.wait()
+
+    def close(self) -> None:
+        self.closed = True
+        self._task.cancel()
+        self._news.set()
+
+    def _part(self, run: str, start: int, end: int) -> bytes:
+        frames = self._frames[start:end]
+        if run != self._session:
+            pairs = zip(self._runs[start:end], frames, strict=True)
+            frames = [frame for name, frame in pairs if name.startswith(f"{run}.")]
+        return b"".join(frames)
+
+    async def _keep_looking(self) -> None:
+        quiet = 0.0
+        with suppress(JournalError):
+            while True:
+                await asyncio.sleep(pause := PAUSE + PAUSE_PER_VIEWER * self.viewers)
+                quiet = 0 if await self._look(quiet > KEEP_ALIVE) else quiet + pause
+        self.close()
+
+    async def _look(self, wake: bool = False) -> bool:
+        async with self._looking:
+            # In this order, so that a driver's last events are never missed.
+            driven = await self._journal.is_driven(self._session)
+            after = self._seqs[-1] if self._seqs else 0
+            events = await self._journal.events(self._session, below=True, after=after)
+            for event in events:
+                self._add(event)
+            live = self._driver.live.get(self._session)
+            state = {
+                "type": "state",
+                "driver": "server" if live else "other" if driven else None,
+                "draft": "".join(live.draft) if live else "",
+            }
+            before, self._state = self._state, b"data: %b\n\n" % msgspec.json.encode(state)
+            self._driven = driven
+            if wake := wake or bool(events) or before != self._state:
+                self._news.set()
+                self._news = asyncio.Event()
+            return wake
+
+    def _add(self, event: ev.Event) -> None:
+        if isinstance(event, ev.RunStarted):
+            self._working.add(event.run)
+        elif isinstance(event, ev.RunFinished):
+            self._working.discard(event.run)
+        self._seqs.append(event.seq)
+        self._runs.append(f"{event.run}.")
+        data = msgspec.json.encode(_public(event))
+        self._frames.append(b"id: %d\ndata: %b\n\n" % (event.seq, data))
+
+
+class Channels:
+    def __init__(self, journal: Archive, driver: Driver) -> None:
+        self._journal, self._driver = journal, driver
+        self._open: dict[str, Channel] = {}
+
+    async def follow(
+        self, run: str, after: int, forever: bool, allowed: Callable[[], bool]
+    ) -> AsyncIterator[bytes]:
+        """Server-sent events of a run and all below it, until it ends or `allowed` says no."""
+        session = ev.session_of(run)
+        if not (channel := self._open.get(session)) or channel.closed:
+            channel = self._open[session] = Channel(session, self._journal, self._driver)
+        channel.viewers += 1
+        try:
+            async for chunk in channel.follow(run, after, forever, allowed):
+                yield chunk
+        finally:
+            channel.viewers -= 1
+            if not channel.viewers and self._open.get(session) is channel:
+                self.close(session)
+
+    def close(self, *sessions: str) -> None:
+        """Without a name, all of them."""
+        for session in sessions or list(self._open):
+            if channel := self._open.pop(session, None):
+                channel.close()
+
+
+def _public(event: ev.Event) -> Any:
+    """Without bulk, and without definitions and settings, which take other permissions."""
+    match event:
+        case ev.RunStarted(spec=spec):
+            return replace(event, spec=replace(spec, agent=AgentSpec(event.agent), grant=Grant()))
+        case ev.MapPlanned(task=task):
+            return replace(event, task=replace(task, agent=AgentSpec(task.agent.name)))
+        case ev.SessionOpened():
+            return replace(event, options={})
+        case ev.Prompted():
+            return replace(event, text=clip(event.text, MAX_TEXT), images=())
+        case ev.Replied(reply=reply):
+            return replace(event, reply=Reply(clip(reply.text, MAX_TEXT), usage=reply.usage))
+        case ev.CallFinished(outcome=it):
+            text = clip(it.text, MAX_TEXT if it.is_error else MAX_TEXT // 10)
+            return replace(event, outcome=Outcome(text, it.is_error, denied=it.denied))
+    return event

@@ -1,0 +1,76 @@
+// What an agent would really get, and trying it out.
+
+import { api, get, may, me, path } from "../api.js";
+import { fill, h, route } from "../dom.js";
+import { dotted } from "../format.js";
+import { badge, button, dialog, field, notice, panel, select } from "../widgets.js";
+
+export async function setCustomAgents(wanted) {
+  Object.assign(me, await api("PUT", "me", { custom_agents: wanted }));
+}
+
+export function customAgentsHint(then) {
+  if (me.custom_agents || !may("run")) return null;
+  const turnOn = async () => {
+    await setCustomAgents(true);
+    hint.remove();
+    await then?.();
+  };
+  const text = h("span", "“Custom subagents by default” is off, so your sessions get only built-ins.");
+  const hint = notice("busy", h(".between", text, button("Turn on", turnOn, "small")));
+  return hint;
+}
+
+export function sourceSelect(onchange) {
+  const sources = Object.entries(me.sources).map(([name, kind]) => [name, `${name} (${kind})`]);
+  const options = me.source ? sources : [["", "No source"], ...sources];
+  return select(options, me.source ?? "", onchange, "Source");
+}
+
+export function tryAgent(name, source) {
+  const task = h("textarea", { rows: 4, required: true, autofocus: true });
+  const hint = `It really runs, in this workspace, in ${me.mode} mode.`;
+  dialog(`Try ${name}`, field("Task", task, hint), "Run", async () => {
+    const body = { subagent_type: name, prompt: task.value, source: source || null, wait: false };
+    const run = await api("POST", "dispatch", body);
+    location.hash = route("sessions", run.session, run.id);
+  });
+}
+
+export function grantPanel(agent) {
+  const source = sourceSelect(() => load());
+  const body = h(".stack");
+
+  async function load() {
+    const query = source.value && path`?source=${source.value}`;
+    try {
+      const grant = await get(path`explain/${agent.name}` + query);
+      fill(body, described(grant), agent.scope !== "builtin" && customAgentsHint(load));
+    } catch (error) {
+      fill(body, notice("bad", error.message));
+    }
+  }
+
+  load();
+  const run = may("run") && button("Try it", () => tryAgent(agent.name, source.value), "", "play");
+  return panel("Effective grant", ["As saved, in your sessions.", run], field("Source", source), body);
+}
+
+function described(grant) {
+  const row = (label, ...content) => [h("dt", label), h("dd", ...content)];
+  const names = (label, list) => list.length > 0 && row(label, list.map((name) => badge(name, "good")));
+  const withheld = ({ tool, reason }) => h("li", h("code", tool), h("small", reason));
+  return [
+    grant.available ? notice("good", "Available") : notice("warn", grant.reason),
+    h(
+      "dl.facts",
+      row("Model", dotted(grant.model ?? "none", grant.effort), grant.model_note && h("small", grant.model_note)),
+      row("Mode", dotted(grant.mode, grant.read_only && "read-only")),
+      names("Tools", grant.tools) || row("Tools", badge("none", "warn")),
+      names("Servers", grant.mcp_servers),
+      names("Skills", grant.skills),
+      grant.bounds.length > 0 && row("Bounds", grant.bounds.map((bound) => h("small", bound))),
+    ),
+    grant.missing.length > 0 && [h("h3", "Withheld, and why"), h("ul.withheld", grant.missing.map(withheld))],
+  ];
+}
