@@ -38,6 +38,7 @@ class Intent(Struct, frozen=True, omit_defaults=True):
         "query",  # a read-only MCP tool or Python function
         "act",  # any other MCP tool or Python function
         "delegate",  # starts, steers or awaits children
+        "runtime",  # starts the external runtime `name`, which may change `places`, with `access`
         "internal",  # touches only the run's own state
     ]
     summary: str = ""  # the main argument, for progress lines: a path, a command, a pattern

@@ -25,7 +25,7 @@ from depute.policy.rules import (
 
 MAX_DEPTH = 3
 _OWN_TOOLS = "mcp__depute__"
-_UNLISTED = ("memory", "toolsearch", "toolcall")  # given where needed, so no list names them
+_UNLISTED = ("memory", "toolsearch", "toolcall", "runtime")  # given where needed, so never listed
 
 
 def root_grant(ceilings: Sequence[Layer], source_name: str | None, source: Source | None) -> Grant:

@@ -10,7 +10,7 @@ from depute.policy.bounds import bounds_of
 from depute.policy.files import judge_files
 from depute.policy.grants import why_not_named, why_not_skill, why_read_only
 from depute.policy.paths import Roots
-from depute.policy.rules import Rule, fold, parse_rules
+from depute.policy.rules import Rule, fold, matches_name, parse_rules
 from depute.policy.verdict import ALLOW, TAINTED, Standing, Verdict, ask, deny
 from depute.policy.view import PathView
 
@@ -88,6 +88,8 @@ class Policy:
             return judge_fetch(standing, intent, suspect)
         if kind == "act":
             return _judge_act(standing, tool, untrusted)
+        if kind == "runtime":
+            return _judge_runtime(standing, intent, untrusted)
         reason = None
         if intent.name and tool == "Skill":
             reason = why_not_skill(grant, intent.name)
@@ -115,6 +117,26 @@ class Policy:
             read_only=why_read_only(grant) or planning,
         )
         return standing
+
+
+def _judge_runtime(standing: Standing, intent: Intent, untrusted: bool) -> Verdict:
+    name, rule = intent.name, f"Runtime({intent.name})"
+    if reason := bounds_of(standing.grant, intent.tool).why_not_name(name):
+        return deny(reason)
+    if intent.places and standing.read_only:
+        return deny(f"The {name} runtime would change files, and {standing.read_only}.")
+    if standing.mode == "bypass":
+        return ALLOW
+    if untrusted and intent.access != "sandbox":
+        return ask(f"The {name} runtime can reach the network, and {TAINTED}.")
+    if any(one.names("runtime") and matches_name(one, name) for one in standing.allowed):
+        return ALLOW
+    if intent.access == "host":
+        return ask(f"No sandbox works here, so the {name} runtime needs approval.", rule)
+    if intent.places and standing.mode == "ask":
+        does = f"The {name} runtime edits files and runs commands without asking"
+        return ask(f"{does}, so it needs approval in ask mode (not with --mode edit).", rule)
+    return ALLOW
 
 
 def _judge_act(standing: Standing, tool: str, untrusted: bool) -> Verdict:

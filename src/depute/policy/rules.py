@@ -18,7 +18,7 @@ WRITERS = ("edit", "write", "move", "delete")
 SHELLS = {"sandbox": "Bash", "network": "BashNetwork", "host": "BashHost"}  # by `access`
 PRINCIPALS = {"bashoutput": "bash", "agentmap": "agent", "agentcontrol": "agent"}
 PATTERNED = frozenset(
-    (*READERS, *WRITERS, "bash", "bashnetwork", "bashhost", "webfetch", "agent", "skill")
+    (*READERS, *WRITERS, *map(str.lower, SHELLS.values()), "webfetch", "agent", "skill", "runtime")
 )
 # Spellings found in Claude Code's settings, whose deny rules apply here too.
 _TOOL_ALIASES = {"task": "agent", "multiedit": "edit", "ls": "glob"}
