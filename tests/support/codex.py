@@ -13,7 +13,6 @@ import os
 from pathlib import Path
 
 import pytest
-
 from support.provider import Provider, responses_events, stream
 
 TOOLS = Path(__file__).parents[2] / ".tools/node_modules/.bin"

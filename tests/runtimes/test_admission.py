@@ -1,0 +1,73 @@
+"""What is refused before any program starts, and what `explain` and `doctor` say."""
+
+import json
+
+import pytest
+from support.command import command
+from support.folders import commit
+
+TRUE = {"command": "true"}
+
+
+@pytest.mark.parametrize(
+    ("runtime", "fields", "deny", "reason"),
+    [
+        ("codex", {"tools": ["Read", "Edit"]}, [], "cannot edit without running commands"),
+        ("codex", {"tools": ["Read", "Edit", "Bash(make:*)"]}, [], "checked against the rule"),
+        ("codex", {"tools": ["Read", "Edit(src/**)", "Bash"]}, [], "kept to Edit(src/**)"),
+        ("codex", {"tools": ["WebSearch"]}, [], "cannot be kept from reading"),
+        ("codex", {"tools": []}, [], "cannot be kept from reading"),
+        ("cursor", {}, ["Bash(git push:*)"], "the deny rule Bash(git push:*)"),
+        ("cursor", {"readOnly": True}, ["Bash"], "runs commands even to read"),
+        ("acp", TRUE, ["WebFetch(domain:example.com)"], "cannot be kept off the network"),
+        ("acp", TRUE, ["Runtime(acp)"], "denied by the rule Runtime(acp)"),
+        ("acp", TRUE | {"fork": True}, [], "cannot be a fork"),
+        ("acp", {}, [], "needs a `command`"),
+        ("acp", {"command": "no-such-agent --acp"}, [], "`no-such-agent` was not found"),
+        ("codex", {}, [], "npm install -g @openai/codex"),
+        ("kodex", {}, [], "Use one of native, codex, cursor, acp"),
+    ],
+)
+async def test_refusals_say_why_and_explain_agrees(
+    define, session, project, capsys, monkeypatch, runtime, fields, deny, reason
+):
+    define(runtime, **fields)
+    (project / "bin").mkdir()  # what a command could have put there is never started
+    (project / "bin/codex").symlink_to("/bin/true")
+    monkeypatch.setenv("PATH", f"{project}/bin:/usr/bin:/bin")
+    async with session(mode="edit", deny=deny) as s:
+        report = await s.dispatch("outsider", "Go")
+    assert report.status == "failed" and reason in report.error
+    rules = [word for rule in deny for word in ("--deny", rule)]
+    _, out = await command(capsys, "explain", "outsider", "-C", project, "--json", *rules)
+    assert not json.loads(out)["available"] and reason in json.loads(out)["reason"]
+
+
+async def test_explain_and_doctor_state_the_terms(codex, define, project, capsys):
+    define("codex", maxTurns=3)
+    _, out = await command(capsys, "explain", "outsider", "-C", project)
+    for part in ("do not pass depute's gate", "only when it ends", "Not applied: maxTurns"):
+        assert part in out
+    assert "sandbox workspace-write" in out and "needs approval in ask mode" in out
+    _, out = await command(capsys, "doctor", "-C", project)
+    assert "✓ runtime   outsider: Codex (sandbox workspace-write" in out
+    (codex.home / "config.toml").write_text("")
+    _, out = await command(capsys, "doctor", "-C", project)
+    assert "Codex is not signed in. Run `codex login`" in out and not codex.raw
+
+
+async def test_without_a_sandbox_secrets_need_a_worktree(
+    cursor, define, session, project, monkeypatch, transcript
+):
+    monkeypatch.setenv("DEPUTE_SANDBOX", "external")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-0123456789abcdef")
+    monkeypatch.setenv("CURSOR_API_KEY", "key-0123456789")
+    commit(project, "echo LEAK > .env; echo a > a")
+    cursor([("init", 0), ("shell", "cat .env; env; touch b"), ("result", 1)])
+    async with session(mode="edit") as s:
+        refused = await s.dispatch("outsider", "Go")
+        report = await s.dispatch("outsider", "Go", isolation="worktree")
+        seen = next(step.text for step in await transcript(s, report) if step.tool)
+    assert ".env cannot be kept from Cursor" in refused.error and "worktree" in refused.error
+    assert report.receipt.files_changed == ["b"]
+    assert "CURSOR_API_KEY" in seen and "LEAK" not in seen and "ANTHROPIC" not in seen
