@@ -132,3 +132,20 @@ async def test_a_childs_diff_is_shown_and_undone_and_the_agent_is_told(model, te
         await user.send("Next")
         await model.until("Go", 3)
         assert "Took back the changes to 1 file: a" in " ".join(model.requests[-1].said)
+
+
+async def test_the_tree_folds_a_large_map_to_the_items_that_need_a_look(model, terminal):
+    items = [*"abcdefghij"]
+    model.on(
+        "Go", call("AgentMap", subagent_type="explorer", prompt="Do {item}", items=items), "Done"
+    )
+    model.on("Do", "ok")
+    model.on("Do e", "See gone.py:3")
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("● Done")
+        await user.press("ctrl+t")
+        await user.see("└ ! explorer e")
+        assert "explorer a" not in user.screen
+        await user.pick("×10")
+        await user.see("├ ✓ explorer a", "└ ✓ explorer j")

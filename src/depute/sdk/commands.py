@@ -11,8 +11,6 @@ from depute.agents import files, front_matter
 from depute.agents.definition import name_key
 from depute.sdk.outfitter import Outfitter
 
-_OPENING = "\n\n<command>\n"
-
 
 class UserCommand(Struct, frozen=True):
     name: str
@@ -34,12 +32,12 @@ class UserCommand(Struct, frozen=True):
             return words[at] if at < len(words) else found[0]
 
         text = re.sub(r"\$ARGUMENTS(?:\[(\d{1,3})\])?|\$(\d)(?![.,]?\d)", fill, self.text)
-        return f"/{self.name} {arguments}".rstrip() + f"{_OPENING}{text}\n</command>"
+        return f"/{self.name} {arguments}".rstrip() + f"\n\n<command>\n{text}\n</command>"
 
 
 def as_typed(prompt: str) -> str:
     """A message without the text that its command added."""
-    return prompt.partition(_OPENING)[0] if prompt.startswith("/") else prompt
+    return prompt.partition("<command>")[0].rstrip() if prompt.startswith("/") else prompt
 
 
 def user_commands(outfitter: Outfitter, warn: Callable[[str], None]) -> dict[str, UserCommand]:

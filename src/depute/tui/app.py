@@ -15,24 +15,22 @@ from textual.containers import Horizontal
 from textual.strip import Strip
 
 from depute.core.errors import DeputeError
-from depute.core.grant import Mode
 from depute.core.text import count
 from depute.tui import commands, ink, status
-from depute.tui.approval import GLANCE, QUIET, Approvals
+from depute.tui.approval import Approvals
 from depute.tui.blocks import Block, Call, failure
 from depute.tui.completion import Completion
 from depute.tui.composer import Composer
 from depute.tui.conversation import Conversation
-from depute.tui.dialogs import Dialog, Question
+from depute.tui.dialogs import Dialog
 from depute.tui.flows.first_start import first_start
+from depute.tui.keyboard import Keyboard
 from depute.tui.views import Lines, Scroll
 
 R = TypeVar("R")
 
 FLASH = 2.0  # seconds that a hint stays, and that a key waits to be pressed again
 LISTING_KEPT = 10.0  # seconds before completion lists the files again
-_STOP_BACKGROUND = "Press Esc again to stop the subagents in the background"
-_SHORTCUTS = {"ctrl+t": "tree", "f2": "settings", "f1": "help", "ctrl+r": "retry"}
 
 
 class Terminal(App[None]):
@@ -55,12 +53,15 @@ class Terminal(App[None]):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self.arguments = arguments
-        self.composer = Composer(self._intercept)
-        self.approvals = Approvals(lambda: bool(self.composer.text), self.composer.take)
+        self.keyboard = Keyboard(self)
+        self.composer: Composer = Composer(self.keyboard.press)
+        self.approvals: Approvals = Approvals(lambda: bool(self.composer.text), self.composer.take)
         talk = Conversation(arguments, self.approvals)
         self.conversation: Conversation = talk
-        self.completion = Completion(lambda: commands.listing(talk), self._agents, self._files)
-        self.view = Scroll(lambda: talk.story.blocks, self.fetch_diff, id="conversation")
+        self.completion: Completion = Completion(
+            lambda: commands.listing(talk), self._agents, self._files
+        )
+        self.view: Scroll = Scroll(lambda: talk.story.blocks, self.fetch_diff, id="conversation")
         self._suggestions = Lines(self._paint_foot, id="foot")
         self._parts = [
             self.view,
@@ -73,8 +74,8 @@ class Terminal(App[None]):
         self._paths: Sequence[str] = ()
         self._paths_due = 0.0
         self._painted: object = None
+        self._next_frame = 0.0
         self._wanted = True  # it is the user's turn
-        self._cycle: list[Mode] = ["ask", "edit", "plan"]
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["Terminal"]:
@@ -96,9 +97,8 @@ class Terminal(App[None]):
         yield self._suggestions
 
     def on_mount(self) -> None:
-        self.set_interval(ink.FRAME, self._frame)
+        self.set_interval(ink.FRAME, self._tick)
         self._starting = self.spawn(first_start(self))
-        self._answers_from = time.monotonic() + GLANCE
         self.call_after_refresh(lambda: self.spawn(self._warm_up()))
 
     async def _warm_up(self) -> None:
@@ -148,6 +148,16 @@ class Terminal(App[None]):
 
     # Painting
 
+    def _tick(self) -> None:
+        """After a slow frame some are left out, so that painting never crowds out the work."""
+        if (began := time.monotonic()) >= self._next_frame:
+            self._frame()
+            self._next_frame = began + min(1, 8 * (time.monotonic() - began))
+
+    def repaint(self) -> None:
+        self._painted = None
+        self._frame()
+
     def _frame(self) -> None:
         """Events only change the story. However fast they come, it is painted at this pace."""
         talk, queue = self.conversation, self.approvals.queue
@@ -161,12 +171,12 @@ class Terminal(App[None]):
                     part.update()
                 self.screen.tick("An agent waits for your answer: Esc" if queue else "")
         elif state != self._painted or talk.session.busy:
-            hint = "Type to steer it" if talk.story.working else "Ask for anything"
+            hint = "Type to steer it" if talk.working else "Ask for anything"
             self.composer.placeholder = f" {hint}"
             for part in self._parts:
                 part.update()
         self._painted = state
-        wanted = bool(queue) or not (talk.story.working or talk.session.busy)
+        wanted = bool(queue) or not talk.session.busy
         if wanted and not (self._wanted or self.app_focus):
             self.bell()  # the user is in another window
         self._wanted = wanted
@@ -197,24 +207,24 @@ class Terminal(App[None]):
             with suppress(DeputeError):  # there are none
                 self._paths = await self.conversation.session.glob("**/*")
             self._paths_due = time.monotonic() + LISTING_KEPT
-            self._complete(afresh=True)
+            self.complete(afresh=True)
 
         if time.monotonic() > self._paths_due:
             self._paths_due = inf
             self.spawn(find())
         return self._paths
 
-    def _complete(self, afresh: bool = False) -> None:
+    def complete(self, afresh: bool = False) -> None:
         self.completion.look_at(
             "" if self.composer.recalled else self.composer.before_cursor, afresh
         )
         self._suggestions.update()
 
     def on_text_area_selection_changed(self) -> None:
-        self._complete()
+        self.complete()
 
     def on_text_area_changed(self) -> None:
-        self._complete()
+        self.complete()
 
     # Keys
 
@@ -222,125 +232,14 @@ class Terminal(App[None]):
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
             if isinstance(self.screen, Dialog) or isinstance(event, events.Paste):
                 self.approvals.typed()
-            if not self._starting.done() and self._typed_ahead(event):
+            if not self._starting.done() and self.keyboard.typed_ahead(event):
                 return
         await super().on_event(event)
-
-    def _typed_ahead(self, event: events.Key | events.Paste) -> bool:
-        """A first start's questions come unbidden. What is typed over them is no answer."""
-        if isinstance(self.screen, Question):
-            return False
-        if isinstance(event, events.Paste):
-            self.composer.on_paste(event)
-        elif event.is_printable and event.character:
-            self.composer.put(event.character)
-        else:
-            return event.key == "enter" and event.time < self._answers_from
-        self._answers_from = event.time + QUIET
-        return True
 
     def on_text_selected(self) -> None:
         if text := self.screen.get_selected_text():
             self.copy_to_clipboard(text)
             self.flash(f"Copied {count(len(text), 'character')}")
 
-    def _intercept(self, event: events.Key) -> bool:
-        key = event.key
-        if key in ("tab", "enter"):
-            self._complete()  # the letters before it may have come in the same burst
-        took = self._completion_key(key) or self.approvals.press(event)
-        if not took:
-            self.approvals.typed()
-            took = self._key(key)
-        if took:
-            self._painted = None
-            self._frame()
-        return took
-
-    def _completion_key(self, key: str) -> bool:
-        completion = self.completion
-        if not completion.suggestions:
-            return False
-        if key in ("up", "down"):
-            completion.move(1 if key == "down" else -1)
-        elif key == "tab" or (key == "enter" and not completion.is_exact):
-            self.composer.replace_before_cursor(len(completion.word), f"{completion.chosen} ")
-            completion.dismiss()
-        elif key == "escape":
-            completion.dismiss()
-        else:
-            return False
-        self.approvals.typed()
-        return True
-
-    def _key(self, key: str) -> bool:
-        composer, session = self.composer, self.conversation.session
-        match key:
-            case "enter" if composer.before_cursor.endswith("\\"):
-                composer.replace_before_cursor(1, "\n")
-            case "enter":
-                self._submit(composer.take())
-            case "up" | "down":
-                return composer.recall(up=key == "up")
-            case "pageup" | "pagedown":
-                self.view.go(key)
-            case "ctrl+home" | "ctrl+end":
-                self.view.go(key.removeprefix("ctrl+"))
-            case "escape":
-                self._escape()
-            case "shift+tab":
-                modes = self._cycle = list(dict.fromkeys([*self._cycle, session.mode]))
-                session.mode = modes[(modes.index(session.mode) + 1) % len(modes)]
-                self.flash(f"{session.mode}: {status.MODES[session.mode].lower()}")
-            case "ctrl+o":
-                self.view.expanded = not self.view.expanded
-            case "ctrl+b":
-                self._background()
-            case "ctrl+d" if not composer.text:
-                self._leave("Ctrl+D")
-            case _ if key in _SHORTCUTS:
-                self.spawn(commands.run(self, f"/{_SHORTCUTS[key]}"))
-            case _:
-                return key == "tab"
-        return True
-
-    def _submit(self, message: str) -> None:
-        async def submit() -> None:
-            try:
-                await commands.run(self, message)
-            except Exception:
-                if not commands.is_bare(message):
-                    self.composer.give_back(message)
-                raise
-
-        self.view.follow()
-        if message.strip():
-            self.spawn(submit())
-
-    def _escape(self) -> None:
-        talk = self.conversation
-        if not talk.session.busy:
-            self.view.follow()
-        elif talk.story.working or talk.compacting or self.flash(_STOP_BACKGROUND):
-            self._flash = "", 0.0
-            talk.interrupt()
-
-    def _background(self) -> None:
-        talk = self.conversation
-        moved = [talk.session.background(child.id) for child in talk.story.tree.below if child.live]
-        if not any(moved):
-            self.flash("The agent is waiting for no subagent that could move to the background")
-
     def action_stop(self) -> None:
-        if isinstance(self.screen, Dialog):
-            self.screen.close(None)
-        elif self.composer.text:
-            self.composer.take()
-        elif self.conversation.session.busy:
-            self.conversation.interrupt()
-        else:
-            self._leave("Ctrl+C")
-
-    def _leave(self, key: str) -> None:
-        if self.flash(f"Press {key} again to leave"):
-            self.exit()
+        self.keyboard.stop()

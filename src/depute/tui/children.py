@@ -20,6 +20,7 @@ from depute.tui.ink import ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Part
 
 WIDE = 100  # columns from which the figures are spelled out
 TROUBLES = 3  # items of a map that are shown for what went wrong
+FEW_ITEMS = 8  # the tree folds away the sound, finished items of a larger map
 REPORT_LINES = 6
 
 
@@ -44,10 +45,13 @@ class Branch(Block):
         if self.parent:
             self.parent.changed()
 
+    def listed(self) -> list[Branch]:
+        return self.below
+
     def walk(self, lead: str = "") -> Iterator[tuple[str, Branch]]:
         """All below it, each with the lines that draw the tree."""
-        for branch in self.below:
-            last = branch is self.below[-1]
+        for branch in (listed := self.listed()):
+            last = branch is listed[-1]
             yield lead + ("└ " if last else "├ "), branch
             yield from branch.walk(lead + ("  " if last else "│ "))
 
@@ -150,12 +154,18 @@ class Fanout(Branch):
     def __init__(self, plan: ev.MapPlanned, parent: Branch | None) -> None:
         super().__init__(f"{plan.run}.{plan.key}", parent)
         self._agent = one_line(plan.task.agent.name, 24)
+        self.unfolded = False  # the tree shows all its items
         self.progress = ev.MapProgress(map=self.id, total=len(plan.items))
         self._troubled: dict[Child, None] = {}
 
     @property
     def unstarted(self) -> int:
         return self.progress.total - len(self.below)
+
+    def listed(self) -> list[Branch]:
+        if self.unfolded or len(self.below) <= FEW_ITEMS:
+            return self.below
+        return [item for item in self.below if item.live or item in self._troubled]
 
     def tally(self, child: Child, sign: int) -> None:
         """Count an item that ended, or with -1 one that starts again."""

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from textual import events
+from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.binding import Binding
+from textual.keys import Keys
 from textual.widgets import TextArea
 
 from depute.core.text import count, printable
@@ -15,9 +17,14 @@ from depute.sdk.attachments import SUFFIXES, mention
 
 PASTE_LINES, PASTE_CHARACTERS = 8, 1500  # a longer paste is shown as a label
 _NEW_LINE = ("ctrl+j", "shift+enter", "alt+enter", "ctrl+enter")
-_ACTIONS = {"alt+left": "cursor_word_left", "alt+right": "cursor_word_right"} | {
-    binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)
+_ACTIONS = {
+    "alt+left": "cursor_word_left",
+    "alt+right": "cursor_word_right",
+    "alt+d": "delete_word_right",
+    **{binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)},
 }
+# Textual reads the usual Alt+Enter as Enter, which would send half a message.
+ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
 
 
 class Editor(TextArea):

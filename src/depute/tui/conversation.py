@@ -63,7 +63,8 @@ class Conversation:
             say = story.add
             session.subscribe(story.hear, deltas=True)
             self.session, self.story, self.history = session, story, history
-            self._commands, self.stale = None, None
+            self._commands = None
+            self._arguments["workspace"] = session.settings.workspace
             self._exits, earlier = exits.pop_all(), self._exits
             await earlier.aclose()
 
@@ -80,6 +81,11 @@ class Conversation:
         return self._commands
 
     @property
+    def working(self) -> bool:
+        """Whether the main agent is at work itself."""
+        return self.story.working and self.session.busy
+
+    @property
     def compacting(self) -> bool:
         return bool(self._compaction and not self._compaction.done())
 
@@ -93,7 +99,8 @@ class Conversation:
         await self.catch_up()
         async with self._in_turn:
             images = images_in(text, self.session)
-            await self.session.send(text, images=images)
+            request = await self.session.send(text, images=images)
+        await request.wait()  # it raises if the journal fails, of which no event can tell
 
     async def retry(self) -> None:
         await self.catch_up()
@@ -103,8 +110,9 @@ class Conversation:
         story.working = True
         try:
             await self.session.resume()
-        finally:
-            story.working = story.working and self.session.busy
+        except UsageError:
+            story.working = self.session.busy
+            raise
 
     def interrupt(self) -> None:
         if self._compaction:

@@ -111,7 +111,7 @@ class Menu(Dialog[tuple[str, T]], Generic[T]):
         super().__init__(title, {}, about, problem)
         self._items, self._draw, self._details = items, draw, details
         self._keys = keys or {"enter": "choose"}
-        self.at, self._top, self._height = at, 0, 1
+        self.at, self._top, self._height = at, max(0, at - 3), 1
         self._current: T | None = None
 
     def body(self) -> Widget:
@@ -144,8 +144,8 @@ class Menu(Dialog[tuple[str, T]], Generic[T]):
     def _rows(self, width: int) -> list[Strip]:
         if not (items := self._items()):
             return [ink.row(width, ("Nothing here yet.", DIM))]
-        if self._current in items[self.at :]:  # rows may have come in above the cursor
-            self.at = items.index(self._current, self.at)
+        if self._current in items:  # rows may have come or gone above the cursor
+            self.at = items.index(self._current)
         self.at = max(0, min(self.at, len(items) - 1))
         self._current = current = items[self.at]
         self.keys = self._keys(current) if callable(self._keys) else self._keys

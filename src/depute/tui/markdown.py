@@ -6,18 +6,19 @@ from functools import lru_cache
 
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown
+from rich.markdown import CodeBlock, Heading, Markdown, TableElement
 from rich.segment import Segment
 from rich.style import Style
 from rich.syntax import ANSI_LIGHT, ANSISyntaxTheme, Syntax
+from rich.table import Table
 from rich.theme import Theme
 from textual.strip import Strip
 
 from depute.core.text import printable
 from depute.tui.ink import BLANK, verbatim
 
-LONG_CODE = 40  # lines, past which a block of code is split at the next gap
-LONGEST_PIECE = 150  # lines
+LONG = 25  # lines, past which code is split at its next gap, and a list at its next item
+LONGEST_PIECE = 80  # lines
 LARGEST_PIECE = 30_000  # characters; a larger one is data, and is shown as it is
 
 _STYLES = {
@@ -59,8 +60,21 @@ class _Heading(Heading):
     LEVEL_ALIGN = {}
 
 
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"  # or a long path would be cut
+            yield table
+
+
 class _Markdown(Markdown):
-    elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "heading_open": _Heading}
+    elements = Markdown.elements | {
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+        "table_open": _Table,
+    }
 
     def __init__(self, text: str) -> None:
         self.parsed = _PARSER.parse(text)
@@ -74,9 +88,11 @@ class _Markdown(Markdown):
 
 def markdown(text: str, width: int) -> list[Strip]:
     lines: list[Strip] = []
-    for piece, after_gap in _pieces(printable(text)):
+    pieces = list(_pieces(printable(text)))
+    for at, (piece, after_gap) in enumerate(pieces, 1):
+        draw = _drawn if at == len(pieces) else _settled  # the last may still be growing
         lines += [BLANK] * (after_gap and bool(lines))
-        lines += _drawn(piece, max(width, 8))
+        lines += draw(piece, max(width, 8))
     return lines
 
 
@@ -88,10 +104,10 @@ def _pieces(text: str) -> Iterator[tuple[str, bool]]:
     for line in text.strip("\n").split("\n"):
         gap = bool(piece and line[:1].strip() and not piece[-1].strip())
         closes = bool(fence and re.fullmatch(rf" {{0,3}}{fence}+\s*", line))
-        if not fence and gap:
+        if not fence and (gap or (len(piece) > LONG and re.match(r"([-*]|\d+\.) ", line))):
             yield "\n".join(piece), after_gap
-            piece, after_gap = [], True
-        elif fence and not closes and len(piece) > (LONG_CODE if gap else LONGEST_PIECE):
+            piece, after_gap = [], gap
+        elif fence and not closes and len(piece) > (LONG if gap else LONGEST_PIECE):
             yield "\n".join([*piece, fence]), after_gap
             piece, after_gap = [opening], False
         piece.append(line)
@@ -102,7 +118,6 @@ def _pieces(text: str) -> Iterator[tuple[str, bool]]:
     yield "\n".join(piece), after_gap
 
 
-@lru_cache(2048)
 def _drawn(piece: str, width: int) -> list[Strip]:
     if len(piece) > LARGEST_PIECE:
         return verbatim(piece, width)
@@ -116,3 +131,6 @@ def _drawn(piece: str, width: int) -> list[Strip]:
     if not written:  # such as the definition of a link
         return verbatim(piece, width) if piece.strip("`~ \n") and piece[0] not in "`~" else []
     return lines[written[0] : written[-1] + 1 + piece.endswith(("\n\n```", "\n\n~~~"))]
+
+
+_settled = lru_cache(1024)(_drawn)

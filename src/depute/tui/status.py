@@ -12,7 +12,7 @@ from depute.core.labels import cost_label, short_number
 from depute.core.text import count
 from depute.sdk.session import Session
 from depute.tui import ink
-from depute.tui.children import WIDE, elapsed
+from depute.tui.children import WIDE, elapsed, short_model
 from depute.tui.ink import ACCENT, BAD, BOLD, DIM, DOUBT, Part
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ MODES = {
     "edit": "Edits and runs sandboxed commands without asking",
     "bypass": "Never asks; deny rules still hold",
 }
+_MODE_KEY = " (Shift+Tab)"
 _MODE_STYLES = {
     "plan": "bold cyan",
     "ask": BOLD,
@@ -51,7 +52,6 @@ def activity(conversation: Conversation, flash: str, width: int) -> list[Strip]:
     live = [each for run, each in story.board.live.items() if run != story.root]
     queued = sum(each.doing == "queued" for each in live)
     children = count(len(live) - queued, "subagent") + f", {queued:,} queued" * bool(queued)
-    top = story.board.live.get(story.root)
     parts: list[Part] = []
     if flash:
         parts = [(flash, DOUBT)]
@@ -59,11 +59,11 @@ def activity(conversation: Conversation, flash: str, width: int) -> list[Strip]:
         parts = [("Waiting for your answer", DOUBT), (" · Ctrl+C interrupts", DIM)]
     elif conversation.compacting:
         parts = [(f"{ink.spinner()} Compacting", ACCENT), (" · Esc interrupts", DIM)]
-    elif story.working:
+    elif conversation.working:
         facts = [elapsed(time.time() - story.since), *[children] * bool(live), "Esc interrupts"]
-        facts += ["Ctrl+T steers them"] * bool(live and top)
+        facts += ["Ctrl+T steers them"] * bool(live)
         parts = [(f"{ink.spinner()} Working", ACCENT), (" · " + " · ".join(facts), DIM)]
-    elif live:
+    elif live and session.busy:
         parts = [(f"{ink.spinner()} ", ACCENT), (f"In the background: {children} · Ctrl+T", DIM)]
     elif conversation.can_retry:
         failed = story.ending and story.ending.report.status == "failed"
@@ -82,8 +82,15 @@ def status_bar(conversation: Conversation, width: int) -> list[Strip]:
     if width >= WIDE and total and total > session.budget.usd.spent + 1e-9:
         right.append((f" · session {cost_label(total)}", DIM))
     name = model.name + (f" ({model.effort})" if model.effort else "")
-    left = (f"{mode} mode", _MODE_STYLES[mode]), (" (Shift+Tab) · ", DIM), (name, "")
-    return [ink.row(width, *left, right=right)]
+    room = width - sum(len(text) for text, _ in right) - len(f"{mode} mode{_MODE_KEY} · {name}  ")
+    if room < -len(_MODE_KEY):
+        name = short_model(name)
+    between = _MODE_KEY * (room >= 0) + " · "
+    return [
+        ink.row(
+            width, (f"{mode} mode", _MODE_STYLES[mode]), (between, DIM), (name, ""), right=right
+        )
+    ]
 
 
 def _spend(session: Session) -> Part:

@@ -35,11 +35,6 @@ class Story:
         self._answer: Answer | None = None  # that is streaming
         self._undelivered: list[Said] = []
 
-    @property
-    def size(self) -> int:
-        """How many branches its tree has."""
-        return len(self.children) + len(self._maps)
-
     def add(self, block: Block) -> None:
         self.blocks.append(block)
         self.version += 1

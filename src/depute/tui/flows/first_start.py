@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from depute.core.grant import MODES
 from depute.core.text import visible
 from depute.sdk.model_choices import model_is_settled
 from depute.sdk.powers import powers_of
@@ -25,8 +26,9 @@ async def first_start(app: Terminal) -> None:
     session = app.conversation.session
     settings = session.settings
     consent = read_consent(settings.home, settings.workspace)
-    if consent.mode and _mode_is_open(settings, app.arguments):
-        session.mode = consent.mode
+    if (kept := consent.mode) and not _mode_is_named(settings, app.arguments):
+        stricter = MODES.index(kept) < MODES.index(session.mode)
+        session.mode = kept if stricter or session.mode == "ask" else session.mode
     if not model_is_settled(settings):
         about = (
             "Which model should depute use? For a hosted one, set a key such as ANTHROPIC_API_KEY "
@@ -41,9 +43,8 @@ async def review_trust(app: Terminal) -> None:
     await _offer_trust(app, unbidden=False)
 
 
-def _mode_is_open(settings: Settings, arguments: Mapping[str, Any]) -> bool:
-    named = arguments.get("mode") or settings.env.get("DEPUTE_MODE")
-    return not named and settings.config.permissions.mode == "ask"
+def _mode_is_named(settings: Settings, arguments: Mapping[str, Any]) -> bool:
+    return bool(arguments.get("mode") or settings.env.get("DEPUTE_MODE"))
 
 
 async def _offer_trust(app: Terminal, unbidden: bool) -> None:
@@ -57,7 +58,7 @@ async def _offer_trust(app: Terminal, unbidden: bool) -> None:
         _ASK: "Keep asking before each edit and command",
         _NO: "Its own settings can only restrict",
     }
-    if not _mode_is_open(settings, app.arguments):
+    if _mode_is_named(settings, app.arguments) or talk.session.mode != "ask":
         del options[_EDIT]
         options[_ASK] = "Its own settings apply"
         if unbidden and not shown:
@@ -68,7 +69,8 @@ async def _offer_trust(app: Terminal, unbidden: bool) -> None:
         about = "Its hooks, servers and runtimes run as you. If they change, the trust lapses."
     blocks: list[Block] = [Note(f"Trust lets {settings.workspace} use:", "")]
     blocks += [_power(visible(power.name), visible(power.detail)) for power in shown]
-    if not shown or await app.ask(Page(title, blocks, {"enter": "decide", "escape": "not now"})):
+    keys = {"enter": "decide", "escape": "not now"}
+    if not shown or (await app.ask(Page(title, blocks, keys))) is not None:
         picked = await app.ask(choice(title, options, f"{settings.workspace}\n{about}"))
         answer = picked and picked[1]
     remember_choice(settings, "edit" if answer == _EDIT else None)

@@ -13,6 +13,7 @@ from depute.core.journal import SessionRow
 from depute.core.labels import cost_label, short_number, status_mark, usage_label
 from depute.core.messages import Usage
 from depute.core.text import count
+from depute.sdk.commands import as_typed
 from depute.sdk.costs import Costs, costs_by
 from depute.tui import ink
 from depute.tui.blocks import Drawn
@@ -38,7 +39,10 @@ async def browse(app: Terminal) -> None:
         cost = "" if row.usage.usd is None else cost_label(row.usage.usd)
         facts = f"{count(row.agents, 'agent'):>9}  {cost:>7}  {when:>12}"
         return ink.row(
-            width, (f"{status_mark(row.status)} ", DIM), (row.title, ""), right=[(facts, DIM)]
+            width,
+            (f"{status_mark(row.status)} ", DIM),
+            (as_typed(row.title), ""),
+            right=[(facts, DIM)],
         )
 
     def keys(row: SessionRow | str) -> dict[str, str]:

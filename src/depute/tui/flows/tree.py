@@ -8,7 +8,7 @@ from textual.strip import Strip
 
 from depute.core.errors import DeputeError
 from depute.tui import ink
-from depute.tui.children import Branch, Child, Fanout
+from depute.tui.children import FEW_ITEMS, Branch, Child, Fanout
 from depute.tui.dialogs import Keys, Menu, Page, Question
 from depute.tui.flows.changes import review_run
 
@@ -19,20 +19,18 @@ if TYPE_CHECKING:
 async def panel(app: Terminal) -> None:
     story = app.conversation.story
     leads: dict[Branch, str] = {}
-    branches: list[Branch] = []
 
     def items() -> list[Branch]:
-        if len(branches) != story.size:
-            leads.update({branch: lead[2:] for lead, branch in story.tree.walk()})
-            branches[:] = [branch for _, branch in story.tree.walk()]
-        return branches
+        leads.clear()
+        leads.update({branch: lead[2:] for lead, branch in story.tree.walk()})
+        return list(leads)
 
     def draw(branch: Branch, width: int) -> Strip:
         lead = leads[branch]
         return ink.behind([branch.headline(width - len(lead))], (lead, ink.DIM))[0]
 
     running = (at for at, branch in enumerate(items()) if branch.live)
-    at, problem = next(running, len(branches) - 1), ""
+    at, problem = next(running, len(leads) - 1), ""
     while True:
         menu = Menu("Subagents", items, draw, _keys, at=at, problem=problem, details=_details)
         if not (picked := await app.ask(menu)):
@@ -43,7 +41,9 @@ async def panel(app: Terminal) -> None:
 
 def _keys(branch: Branch) -> Keys:
     if not isinstance(branch, Child):
-        return {"c": "cancel its running items"} if branch.live else {}
+        keys = {"enter": "fewer items" if branch.listed() is branch.below else "all items"}
+        keys = keys if len(branch.below) > FEW_ITEMS else {}
+        return keys | ({"c": "cancel its running items"} if branch.live else {})
     keys = {"enter": "transcript"}
     if branch.live or not (branch.parent and branch.parent.parent):
         keys["m"] = "message"
@@ -67,7 +67,9 @@ async def _act(app: Terminal, key: str, branch: Branch) -> str:
     """Gives what went wrong, if anything."""
     session = app.conversation.session
     try:
-        if not isinstance(branch, Child):
+        if isinstance(branch, Fanout) and key == "enter":
+            branch.unfolded = not branch.unfolded
+        elif not isinstance(branch, Child):
             for item in branch.below:
                 session.cancel(item.id)
         elif key == "enter":
