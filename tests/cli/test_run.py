@@ -146,3 +146,14 @@ async def test_an_interruption_before_the_work_begins_stops_it(model, project, m
     with pytest.raises(SystemExit, match="130"):
         await command(capsys, *words)
     assert not model.requests
+
+
+async def test_a_map_that_is_stopped_says_so_once(model, cli):
+    model.usage = lambda request: (1000, min(request.max_tokens, 2000))
+    model.on("Item", "Done")
+    words = "map", "--agent", "default", "--prompt", "Item {item}", "--items", "-"
+    done = await cli(*words, "--max-tokens", 15_000, stdin=b"x\n" * 50)
+    paid = len(model.requests)
+    assert (done.status, done.out) == (1, "## x\nDone\n\n" * paid)
+    assert f"map: {paid}/50 · {50 - paid} not done" in done.err
+    assert done.err.count("Reached the limit") == 1

@@ -79,12 +79,12 @@ async def test_resume_with_a_raised_budget_finishes_the_children(model, session)
 
 
 async def test_resumed_children_leave_the_parent_its_answer(model, session):
-    model.usage = lambda r: spendthrift(r) if r.task == "Spend" else (len(r.raw) // 4, 50)
+    model.usage = lambda r: (len(r.raw) // 4, 50)
     model.on("Top", agent("Spend") * 3, "What I have so far")
     model.on("Spend", hang)
-    async with session(max_tokens=120_000) as s:
+    async with session(max_tokens=60_000) as s:
         await s.send("Top")
-        await model.until("Spend", 3)
+        await model.until("Spend")
     model.on("Spend", call("Glob", pattern="*"))
     async with session(session=s.id) as s:
         report = await s.resume()

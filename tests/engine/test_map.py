@@ -75,7 +75,8 @@ async def test_resume_reruns_only_what_is_asked_for(model, cli):
     command = "map", "--agent", "default", "--prompt", "Item {item}", "--items", "-", "--json"
     assert (await cli(*command, "--limit", 3, stdin=b"a\nb\nc\nd\n")).status == 1
     model.on("Item b", "Done")
-    assert (await cli("resume")).status == 1
+    again = await cli("resume")
+    assert (again.status, "--retry-failed" in again.err) == (1, True)
     assert len(model.requests) == 3
     done = await cli("resume", "--retry-failed", "--json")
     assert done.status == 0

@@ -1,9 +1,10 @@
 import asyncio
 import re
 
+import pytest
 from support.scripted import agent, call, hang
 
-from depute import AgentSpec
+from depute import AgentSpec, UsageError
 
 
 def child_id(request, at=0):
@@ -150,3 +151,14 @@ async def test_events_are_tagged_and_can_be_picked_up_again(model, session, proj
     reads = {(e.run, e.agent) for e in stored if getattr(e, "tool", "") == "Read"}
     assert reads == {(f"{s.id}.1.0", "explorer"), (f"{s.id}.1.1", "explorer")}
     assert await collect(s.events(after=10)) == stored[10:]
+
+
+async def test_the_top_agents_handle_takes_a_follow_up_too(model, session):
+    model.on("Top", "One", "Two")
+    async with session() as s:
+        top = await s.send("Top")
+        await top.wait()
+        with pytest.raises(UsageError, match="empty"):
+            await top.send(" ")
+        await top.send("More")
+        assert (await top.wait()).text == "Two"

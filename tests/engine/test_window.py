@@ -79,7 +79,7 @@ async def test_a_providers_overflow_error_is_recovered_from(model, session, proj
 @pytest.mark.parametrize("filler", ["word ", "字字字字字"])
 @pytest.mark.parametrize("tokens", [8192, 30_000])
 async def test_no_request_passes_a_strict_window(model, session, filler, tokens):
-    turns = itertools.count()
+    turns, words = itertools.count(), filler * (tokens // 60)
 
     def size(request):
         text = request.raw.decode()
@@ -87,14 +87,13 @@ async def test_no_request_passes_a_strict_window(model, session, filler, tokens)
         return wide + (len(text) - wide) // 4
 
     def talk(request):
-        return call("Glob", pattern="*") + agent("Long") if next(turns) < 12 else "Done"
+        return call("Glob", pattern="*") + agent("Long") if next(turns) < 4 else words
 
     model.usage = lambda request: (size(request), 20)
     model.on("Top", talk)
     model.on("Long", filler * 2000)
     model.on(SUMMARY, "So far")
     async with session(settings=window(tokens)) as s:
-        for _ in range(12):
-            report = await s.run("Top " + filler * (tokens // 40))
-    assert report.status == "completed"
+        for _ in range(16):
+            assert (await s.run(f"Top {words}")).status == "completed"
     assert max(size(request) + request.max_tokens for request in model.requests) <= tokens

@@ -16,6 +16,7 @@ from depute.cli.progress import Progress
 from depute.core.errors import DeputeError
 from depute.core.report import Report
 from depute.core.text import printable
+from depute.engine.digest import never_began
 from depute.sdk.session import Session
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -107,6 +108,6 @@ def _has(report: Report, fault: str) -> bool:
 
 def _answer(report: Report) -> str:
     text = report.text if report.output is None else msgspec.json.encode(report.output).decode()
-    if report.item is None:
+    if report.item is None or never_began(report):
         return text
     return f"## {report.item}\n{text if report.status == 'completed' else report.status}\n"

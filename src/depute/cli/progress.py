@@ -100,7 +100,8 @@ class Progress:
         report = event.report
         good = report.status == "completed"
         problems = [*filter(None, [report.error]), *doubts(report)]
-        if report.item is None or problems:
+        # A map that is stopped says so once, and not for each item.
+        if report.item is None or (problems and not event.resumable):
             status = "" if good else f"{report.status.replace('_', ' ')} · "
             facts = status + outcome_line(report, event.at - activity.started)
             line = f"{status_mark(report.status)} {activity.title} · {facts}"

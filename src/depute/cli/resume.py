@@ -20,8 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def main(args: argparse.Namespace) -> int:
     headless = Headless(args, session=args.id or await _latest(args.workspace or "."))
     async with headless.open() as session:
+        before = session.report
         report = await session.resume(retry_failed=args.retry_failed)
         items = [] if report.turns else [r for r in report.children if r.item is not None]
+        if report == before:
+            failed = not args.retry_failed and any(r.status != "completed" for r in items)
+            hint = " --retry-failed runs its failed items again." if failed else ""
+            headless.progress.warn(f"Session {session.id} ended as {report.status} before.{hint}")
         for each in items or [report]:
             headless.print(each)
     return headless.exit_status or int(report.status != "completed")

@@ -73,11 +73,17 @@ class Desk:
 
     async def follow_up(self, run_id: str, message: str) -> Run | Report:
         """Send a message to any run that is working, or to a finished child of the top run."""
-        if (run := self.tree.runs.get(run_id)) and not run.ending:
-            run.tell(message, "user")
-            return run
+        if not message.strip():
+            raise UsageError("The message is empty.")
+        while run := self.tree.runs.get(run_id):
+            if not run.ending:
+                run.tell(message, "user")
+                return run
+            await run.gone()
+        if run_id == self.spec.id:
+            return self.say(message)
         if not self.record or run_id not in (*self.record.reports, *self.record.unfinished):
-            raise UsageError(f"{run_id} has ended, and only its parent can start it again.")
+            raise UsageError(f"{run_id} is neither working nor a child of the top agent.")
         with self._request() as top:
             child = await self.tree.follow_up(top, run_id, message)
             if isinstance(child, Run):
@@ -146,7 +152,7 @@ class Desk:
         stopped = not record.ended or record.ended.resumable
         if not (stopped or record.unfinished or (plans and retry_failed)):
             return
-        tree.purse.renew(tree.limits)
+        tree.purse.take_up(tree.limits)
         charge(tree.purse.budget, past[since:])
         self._enter()
         try:

@@ -14,6 +14,7 @@ MAP_CUT = 40_000  # of their texts, once they have to be cut
 ENVELOPE = 220  # the usual size of a digest without its text
 FETCH = "AgentControl report"  # the call that returns more
 OPENING = "<report "
+STOPPED = "over_budget", "cancelled"  # endings that say nothing about the work itself
 
 
 def doubts(report: Report) -> list[str]:
@@ -77,6 +78,10 @@ def digest(report: Report, offset: int = 0, page: int = PAGE, fetch: str = FETCH
     return f'{OPENING}id="{report.id}" status="{report.status}">\n{body}\n</report>'
 
 
+def never_began(report: Report) -> bool:
+    return report.status in STOPPED and not report.turns
+
+
 def map_digest(reports: Sequence[Report], window: int) -> str:
     """Failures first, then doubtful reports, then the rest, with as much of each as fits.
 
@@ -84,11 +89,11 @@ def map_digest(reports: Sequence[Report], window: int) -> str:
     """
     tally = Counter(report.status for report in reports)
     lines = [f"{count(len(reports), 'item')}: {', '.join(f'{n} {s}' for s, n in tally.items())}."]
-    idle: dict[str, list[str]] = {}  # items that never got a reply, by the reason
+    idle: dict[str, list[str]] = {}  # items that never began, by the reason
     ordered = []
     for report in sorted(reports, key=lambda r: (r.status == "completed", not doubts(r))):
-        if report.error and not report.turns and report.status in ("over_budget", "cancelled"):
-            idle.setdefault(one_line(report.error, 300), []).append(report.item or "")
+        if never_began(report):
+            idle.setdefault(one_line(report.error or "", 300), []).append(report.item or "")
         else:
             ordered.append(report)
     lines += [

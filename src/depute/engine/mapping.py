@@ -13,7 +13,7 @@ from depute.core.errors import DeputeError
 from depute.core.report import Receipt, Report
 from depute.core.text import one_line
 from depute.core.tool import Outcome
-from depute.engine.digest import OPENING, map_digest
+from depute.engine.digest import OPENING, STOPPED, map_digest
 from depute.engine.halt import Halt, interrupted
 from depute.engine.run import Run
 
@@ -194,6 +194,7 @@ class Map:
         progress.usage += report.usage
         if report.status != "completed":
             progress.failed += 1
+            progress.stopped += report.status in STOPPED
             self._failed_first += index < PILOT
             piloted = index < PILOT and self._failed_first == PILOT
             if piloted and not (self.stopped or self._any_completed()):

@@ -21,7 +21,9 @@ async def request(run: Run, prompt: Prompt, max_output: int, aside: bool = False
     if not run.has_slot:
         await run.take_slot()
     tokens = prompt.billed_tokens
-    output = min(max_output, model.info.max_output, max(LEAST_ROOM, run.window - prompt.tokens))
+    # Some servers refuse an output limit that passes the window, and our count is an estimate.
+    room = run.window * 31 // 32 - prompt.tokens
+    output = min(max_output, model.info.max_output, max(LEAST_ROOM, room))
     held = worst_case(model, max(prompt.most_tokens, purse.surprise), output)
     if is_main:
         purse.keep_for_answer(model, tokens)

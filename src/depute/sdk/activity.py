@@ -15,6 +15,7 @@ class Activity(Struct):
     since: float  # when it began what it is doing
     doing: str = "thinking"
     calls: int = 0
+    open_calls: dict[int, str] = {}  # what each is doing, by its position
     usage: Usage = Usage()  # its own and its children's
 
     @property
@@ -52,7 +53,12 @@ class Board:
                 self._spend(activity, event.usage)
             elif doing := _doing(event):
                 activity.doing, activity.since = doing, event.at
-                activity.calls += isinstance(event, ev.CallFinished)
+                if isinstance(event, ev.CallStarted):
+                    activity.open_calls[event.position] = doing
+                elif isinstance(event, ev.CallFinished):
+                    activity.calls += 1
+                    activity.open_calls.pop(event.position, None)
+                    activity.doing = next(reversed(activity.open_calls.values()), doing)
         return activity
 
     def _spend(self, activity: Activity | None, usage: Usage) -> None:
@@ -79,14 +85,18 @@ def _doing(event: ev.Event) -> str | None:
 
 def outcome_line(report: Report, seconds: float) -> str:
     """`3 tool calls · 12.3k tokens · $0.04 · 4.2s`."""
-    parts = count(report.receipt.tool_calls, "tool call"), usage_label(report.usage)
-    return " · ".join((*parts, duration_label(seconds)))
+    parts = [usage_label(report.usage), duration_label(seconds)]
+    if report.turns or not report.usage.tokens:  # else it only stood over its children
+        parts.insert(0, count(report.receipt.tool_calls, "tool call"))
+    return " · ".join(parts)
 
 
 def map_line(progress: ev.MapProgress) -> str:
     """`40/200 · 2 failed · 1.2M tokens · $0.80, about $4.00 in all`."""
-    failed = f" · {progress.failed:,} failed" if progress.failed else ""
-    line = f"{progress.done:,}/{progress.total:,}{failed} · {usage_label(progress.usage)}"
+    short = {"failed": progress.failed - progress.stopped, "not done": progress.stopped}
+    parts = [f"{number:,} {label}" for label, number in short.items() if number]
+    fraction = f"{progress.done - progress.stopped:,}/{progress.total:,}"
+    line = " · ".join((fraction, *parts, usage_label(progress.usage)))
     if progress.usage.usd and progress.done < progress.total:
         line += f", about {cost_label(progress.usage.usd / progress.done * progress.total)} in all"
     return line
