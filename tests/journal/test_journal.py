@@ -1,4 +1,4 @@
-"""What every back end must do. The `journal` fixture is all that names one."""
+"""What every back end must do. The `place` fixture is all that names one."""
 
 import asyncio
 
@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.recording import USAGE, family, finished, opened, record, started, worked
+from support.stack import running_stack
 
 from depute.core import events as ev
 from depute.core.errors import JournalError, UsageError
@@ -13,9 +14,19 @@ from depute.core.messages import Image, Usage
 from depute.sdk.history import open_journal
 
 
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def place(request, tmp_path_factory):
+    """`place()` gives the arguments that open a new, empty journal."""
+    if request.param == "sqlite":
+        yield lambda: (tmp_path_factory.mktemp("journal"), {})
+    else:
+        with running_stack().database() as database:
+            yield lambda: (tmp_path_factory.mktemp("journal"), database.emptied())
+
+
 @pytest.fixture
-async def journal(tmp_path):
-    yield (journal := open_journal(tmp_path / "home", {}))
+async def journal(place):
+    yield (journal := open_journal(*place()))
     await journal.aclose()
 
 
@@ -41,9 +52,9 @@ async def test_events_that_nobody_awaits_are_committed_too(journal):
 
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.sampled_from(["s", "s.1.1", "s.1.10", "s.1.1.2.0"]), st.booleans())))
-def test_any_reader_gets_exactly_its_events_however_they_were_grouped(tmp_path_factory, steps):
+def test_any_reader_gets_exactly_its_events_however_they_were_grouped(place, steps):
     async def check():
-        journal = open_journal(tmp_path_factory.mktemp("journal"), {})
+        journal = open_journal(*place())
         events = [ev.Notice(run=run, text=str(at)) for at, (run, _) in enumerate(steps)]
         async with journal.drive("s", lambda event: None) as writer:
             for event, (_, commit) in zip(events, steps, strict=True):

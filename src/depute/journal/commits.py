@@ -56,17 +56,20 @@ class SessionWriter:
     def stored(self, events: list[Event]) -> None:
         self._stored += len(events)
         for event in events:
-            try:
-                self._publish(event)
-            except Exception as error:
-                context = {"message": "A listener of the journal failed", "exception": error}
-                self._committer.loop.call_exception_handler(context)
+            self._tell(self._publish, event)
         waiters, self._waiters = self._waiters, []
         for seq, future in waiters:
             if seq > self._stored:
                 self._waiters.append((seq, future))
             elif not future.done():
                 future.set_result(None)
+
+    def _tell(self, listener: Callable[[Event], None], event: Event) -> None:
+        try:
+            listener(event)
+        except Exception as error:
+            context = {"message": "A listener of the journal failed", "exception": error}
+            self._committer.loop.call_exception_handler(context)
 
     def fail(self, reason: str) -> None:
         """Store nothing more, since the record would have a gap."""

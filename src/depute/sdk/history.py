@@ -22,31 +22,31 @@ if TYPE_CHECKING:
     from depute.sdk.transcript import Step
 
 
-class _SharedJournal(SqlJournal):
-    """All sessions of one thread and home share a connection, and so their commits."""
-
-    users = 0
-
-    def __init__(self, key: tuple[int, str]) -> None:
-        super().__init__(SqliteStore(key[1]))
-        self._key = key
-
-    async def aclose(self) -> None:
-        self.users -= 1
-        if not self.users:
-            del _open[self._key]
-            await super().aclose()
-
-
-_open: dict[tuple[int, str], _SharedJournal] = {}
+# All sessions of one thread and database share a store, and so their commits.
+_open: dict[tuple[int, str], SqlJournal] = {}
 
 
 def open_journal(home: Path, env: Mapping[str, str]) -> Archive:
-    """The journal under `home`. Match each call with one `aclose()`."""
-    key = threading.get_ident(), os.path.abspath(home)
-    journal = _open[key] = _open.get(key) or _SharedJournal(key)
-    journal.users += 1
+    """The journal at DEPUTE_DATABASE_URL, or else under `home`. Match it with one `aclose()`."""
+    url = env.get("DEPUTE_DATABASE_URL", "").strip()
+    key = threading.get_ident(), url or os.path.abspath(home)
+    if not (journal := _open.get(key)):
+        journal = _open[key] = _in_postgres(url) if url else SqlJournal(SqliteStore(key[1]))
+        journal.on_close = lambda: _open.pop(key)
+    else:
+        journal.users += 1
     return journal
+
+
+def _in_postgres(url: str) -> SqlJournal:
+    from depute.core.extras import missing_extra
+
+    if problem := missing_extra("remote", "DEPUTE_DATABASE_URL"):
+        raise UsageError(problem)
+    from depute.journal.postgres import PostgresStore
+    from depute.journal.shared import SharedJournal
+
+    return SharedJournal(PostgresStore(url))
 
 
 class History:
