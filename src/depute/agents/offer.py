@@ -27,6 +27,11 @@ class Offer:
         self._named, self._builtins, self._withheld = agents, builtins, withheld
         self._listing: str | None = None
 
+    @property
+    def tables(self) -> tuple[Mapping[str, AgentSpec], Mapping[str, AgentSpec]]:
+        """The agents and the built-ins, to make the same offer elsewhere."""
+        return self._named, self._builtins
+
     def get(self, name: str) -> AgentSpec:
         key = name_key(name.strip().removeprefix("@"))
         if spec := self._lookup(key):

@@ -23,6 +23,7 @@ def add_session(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config-from", metavar="REF", help="read agents and settings from a commit"
     )
+    parser.add_argument("--remote", action="store_true", help="run subagents on `depute worker`s")
 
     add = parser.add_argument_group("permissions").add_argument
     add("--mode", choices=MODES, type=str.lower, help="what runs without asking (default: ask)")
@@ -44,7 +45,7 @@ def add_session(parser: argparse.ArgumentParser) -> None:
 def session_arguments(args: argparse.Namespace) -> dict[str, Any]:
     from os.path import abspath
 
-    same = "workspace model mode allow deny source config_from timeout"
+    same = "workspace model mode allow deny source config_from timeout remote"
     limits = "max_usd max_tokens max_agents max_parallel max_turns"
     arguments = {name: getattr(args, name) for name in f"{same} {limits}".split()}
     arguments["add_dirs"] = [abspath(folder) for folder in args.add_dir]

@@ -103,7 +103,16 @@ class Web(Section, frozen=True, kw_only=True):
 
 
 class Remote(Section, frozen=True, kw_only=True):
+    enabled: bool = False  # children run on workers
     temporal: str = "127.0.0.1:7233"
+    namespace: str = "default"
+    queue: str = "depute"
+    patience: Seconds = 60.0  # for which a child waits when no worker is listening
+    tls: bool | None = None  # None: with an API key or any of the files below
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_server_name: str | None = None
 
 
 class Config(Section, frozen=True, kw_only=True):

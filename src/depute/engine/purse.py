@@ -43,6 +43,10 @@ class Purse:
         self.exhausted: str | None = None
         self._declined = False
 
+    def take_up(self, limits: Limits) -> None:
+        """Carry on the latest request. What it has spent is then charged from the journal."""
+        self.renew(limits)
+
     def try_reserve(self, worst: Usage, for_main: bool) -> bool:
         if self._queue.locked() or self._short_of(worst, for_main):
             return False
@@ -51,36 +55,52 @@ class Purse:
 
     async def reserve(self, model: Model, worst: Usage, likely_input: int, for_main: bool) -> Usage:
         """Wait for room, shrinking the output if need be. Only settled spend ends a run."""
-        wanted = worst.output_tokens
-        async with self._queue:
-            while True:
-                fitted = self._fit(model, worst.input_tokens, wanted, for_main)
-                if fitted.output_tokens >= min(wanted, AMPLE_OUTPUT):
-                    return self._hold(fitted)
-                if self._open:
-                    self._settled.clear()
-                    await self._settled.wait()
-                    continue
-                if fitted.output_tokens < LEAST_OUTPUT:
-                    fitted = self._fit(model, likely_input, wanted, for_main)
-                least = worst_case(model, likely_input, min(wanted, LEAST_OUTPUT))
-                if not (meter := self._short_of(least, for_main)):
-                    return self._hold(fitted)
-                if not await self._extend(meter):
-                    self.exhausted = f"Reached {meter}."
-                    raise Halt("over_budget", self.exhausted, resumable=True)
+        return await self._obtain(lambda: self._try(model, worst, likely_input, for_main))
 
     async def hold(self, least: Usage) -> Usage:
         """Like `reserve`, for work that cannot be shrunk to fit."""
-        async with self._queue:
-            while meter := self._short_of(least, for_main=False):
-                if self._open:
-                    self._settled.clear()
-                    await self._settled.wait()
-                elif not await self._extend(meter):
-                    self.exhausted = f"Reached {meter}."
-                    raise Halt("over_budget", self.exhausted, resumable=True)
+
+        def attempt() -> Usage | Meter | None:
+            if meter := self._short_of(least, for_main=False):
+                return None if self._open else meter
             return self._hold(least)
+
+        return await self._obtain(attempt)
+
+    async def _obtain(self, attempt: Callable[[], Usage | Meter | None]) -> Usage:
+        async with self._queue:
+            while True:
+                found = await self._decide(attempt)
+                if isinstance(found, Usage):
+                    return found
+                if found is None:
+                    await self._wait_for_room()
+                elif not await self._extend(found):
+                    self.exhausted = f"Reached {found}."
+                    raise Halt("over_budget", self.exhausted, resumable=True)
+
+    def _try(
+        self, model: Model, worst: Usage, likely_input: int, for_main: bool
+    ) -> Usage | Meter | None:
+        """What is now held, or the limit that is in the way, or None if waiting may help."""
+        wanted = worst.output_tokens
+        fitted = self._fit(model, worst.input_tokens, wanted, for_main)
+        if fitted.output_tokens >= min(wanted, AMPLE_OUTPUT):
+            return self._hold(fitted)
+        if self._open:
+            return None
+        if fitted.output_tokens < LEAST_OUTPUT:
+            fitted = self._fit(model, likely_input, wanted, for_main)
+        least = worst_case(model, likely_input, min(wanted, LEAST_OUTPUT))
+        return self._short_of(least, for_main) or self._hold(fitted)
+
+    async def _decide(self, attempt: Callable[[], Usage | Meter | None]) -> Usage | Meter | None:
+        """A purse that other processes share does this in a transaction."""
+        return attempt()
+
+    async def _wait_for_room(self) -> None:
+        self._settled.clear()
+        await self._settled.wait()
 
     def settle(self, held: Usage, used: Usage) -> None:
         self._open -= 1

@@ -17,7 +17,7 @@ from depute.core.tool import Change, Intent, Permit, View
 from depute.core.workspace import Workspace
 from depute.engine.clock import Clock
 from depute.engine.halt import Halt
-from depute.engine.host import Kit
+from depute.engine.host import Kit, Runtime
 from depute.engine.prompt import BYTES_PER_TOKEN, Prompt
 from depute.engine.purse import worst_case
 from depute.engine.record import Record
@@ -30,6 +30,7 @@ class Run:
     """It is also the Caller that tools see, and the Listener that its model streams to."""
 
     kit: Kit  # set when its work begins
+    elsewhere: Runtime | None = None  # has its work done on another machine
     contest: asyncio.Lock | None = None  # its children are attempts, and take this to land
 
     def __init__(

@@ -12,6 +12,8 @@ async def work(run: Run) -> None:
     """It may be called again, after a message that gives the run more to do."""
     tree, record = run.tree, run.record
     await run.take_slot()
+    if run.elsewhere:
+        return await run.elsewhere(run)
     run.kit = kit = await tree.host.equip(run)
     native = run.spec.agent.runtime == "native"
     if native and run.spec.agent.tools and not kit.tools:

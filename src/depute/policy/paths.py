@@ -15,6 +15,10 @@ class Roots(Struct, frozen=True, cache_hash=True):
 
     workspace: str
     home: str | None
+    copy: str | None = None  # on a worker, where the workspace's files are
+
+    def is_folder(self, name: str) -> bool:
+        return posixpath.isdir(posixpath.join(self.copy or self.workspace, name))
 
     def absolute(self, name: str) -> str:
         if name.startswith("/"):

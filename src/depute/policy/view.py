@@ -1,6 +1,5 @@
 """Which paths are secret or protected, and which a grant keeps from its run."""
 
-import os
 import re
 from functools import cache, cached_property
 
@@ -77,7 +76,7 @@ class PathView:
         return (
             scope.has(name)
             or scope.lies_below(name)
-            or (scope.may_lie_below(name) and os.path.isdir(self._roots.absolute(name)))
+            or (scope.may_lie_below(name) and self._roots.is_folder(name))
         )
 
     @cached_property

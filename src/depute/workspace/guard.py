@@ -24,6 +24,8 @@ class PathGuard:
     """`mount` is the path at which the model knows the folder: for a worktree, the workspace.
     The `borrowed` folders are that workspace's own."""
 
+    alias: str | None = None  # on a worker, the path that the caller has for the folder
+
     def __init__(
         self,
         root: Path,
@@ -80,7 +82,7 @@ class PathGuard:
         if self._user_home and (path == "~" or path.startswith("~/")):
             path = f"{self._user_home}{path[1:]}"
         if path.startswith("/"):
-            path = self._relative(path) or path
+            path = self._relative(path) or (self.alias and below(self.alias, path)) or path
         if self._is_plain(path):
             return Place(f"{self.root.rstrip('/')}/{path}", path, True)
 

@@ -46,6 +46,10 @@ class Site(Struct, frozen=True, kw_only=True):
     borrowed: Sequence[str] = ()
 
 
+def cache_folder(home: Path, workspace: str | Path) -> str:
+    return f"{os.path.realpath(home)}/cache/{sha256(os.fsencode(workspace)).hexdigest()[:16]}"
+
+
 class Planner:
     """It reads the disk, so call it from a thread."""
 
@@ -108,9 +112,8 @@ class Planner:
 
     @cached_property
     def _cache(self) -> str:
-        key = sha256(os.fsencode(self._workspace)).hexdigest()[:16]
         os.makedirs(self._site.home, 0o700, exist_ok=True)
-        return f"{os.path.realpath(self._site.home)}/cache/{key}"
+        return cache_folder(self._site.home, self._workspace)
 
     @cached_property
     def _homes(self) -> list[str]:

@@ -1,0 +1,15 @@
+"""Children on other machines.
+
+The caller keeps the tree: it starts a run, checks and merges its work, and ends it. Only the work
+between, `engine.work.work`, is handed to a worker. The two speak through the journal alone.
+
+    notes.py        what they say to each other, and the state of a handoff that derives from it
+    caller.py       the caller's tree, whose runs mirror what workers record
+    handoff.py      the caller's side of one handoff
+    visit.py        the worker's side of it
+    checkpoints.py  the worker's writer, which commits files together with the calls that made them
+    site.py         what a worker keeps of a session
+    parcels.py      files and terms, on their way through the database
+    purse.py        the budget, in the database
+    temporal.py     who does which handoff, and who takes over
+"""
