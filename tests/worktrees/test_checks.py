@@ -121,6 +121,59 @@ async def test_a_batch_is_checked_once_and_bisected_on_failure(model, session, p
     assert len(log[0].read_text()) < len(items)
 
 
+@pytest.mark.parametrize(("check", "landed"), [("test ! -e a -o -e b", []), ("true", ["a"])])
+async def test_what_is_left_of_a_refused_batch_is_checked_again(
+    model, session, project, check, landed
+):
+    commit(project)
+    asked = []
+
+    async def in_turn(request):
+        while len(waiting) < ["first", "a", "b"].index(request.task):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
+        waiting.append(request.task)
+        return "Done"
+
+    async def approve(request):
+        if "+++ b/first" in request.preview:  # hold the queue until the others are in it
+            await model.until("b", 2)
+            while len(waiting) < 3:
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.3)
+        asked.append(request.preview)
+        return "+++ b/b" not in request.preview
+
+    waiting = []
+    model.on("", lambda request: write(request.task), in_turn)
+    limits = {"limits": {"check_retries": 0}}
+    async with session(mode="ask", approve=approve, settings=limits) as s:
+        how = {"isolation": "worktree", "check": check}
+        await asyncio.gather(*(s.dispatch("general", name, **how) for name in ("first", "a", "b")))
+    assert sorted(files_in(project)) == [*landed, "first"]
+    assert sum("+++ b/a" in preview for preview in asked) <= 1
+
+
+async def test_an_items_own_check_sees_what_siblings_merged_since(model, session, project):
+    commit(project)
+
+    async def after_b_began(request):
+        await model.until("b")
+        return "Done"
+
+    async def after_a(request):
+        while not (project / "a").exists():
+            await asyncio.sleep(0.01)
+        return "Done"
+
+    model.on("a", write("a"), after_b_began)
+    model.on("b", write("b"), after_a)
+    async with session(mode="edit") as s:
+        how = {"isolation": "worktree", "check": "test {item} = a -o ! -e a"}
+        reports = [report async for report in s.map("general", "{item}", ["a", "b"], **how)]
+    assert [report.status for report in reports] == ["completed", "check_failed"]
+
+
 async def test_each_items_own_check_runs_once(model, session, project, log):
     commit(project)
     model.on("", lambda request: write(request.task), "Done")

@@ -241,7 +241,8 @@ async def test_dependencies_are_usable_and_lead_to_the_worktrees_code(project, k
         "mkdir -p src packages/ui node_modules/@app node_modules/left vendor;"
         "echo 'from _version import *; WHOSE = 1' > src/app.py; echo 'V = 7' > src/_version.py;"
         "echo parent > packages/ui/index; ln -s ../../packages/ui node_modules/@app/ui;"
-        "echo pad > node_modules/left/index; echo lib > vendor/lib;"
+        "echo pad > node_modules/left/index; echo lib > vendor/lib; mkdir node_modules/.bin;"
+        "ln -s ../@app/ui/index node_modules/.bin/ui; echo mine > node_modules/.bin/launcher;"
         f"{sys._base_executable} -m venv --without-pip .venv;"
         "echo $PWD/src > $(echo .venv/lib/*/site-packages)/app.pth",
     )
@@ -252,6 +253,9 @@ async def test_dependencies_are_usable_and_lead_to_the_worktrees_code(project, k
     # Or `uv run` would rewrite the user's environment to lead to the worktree.
     assert await run(worktree, "echo $UV_NO_SYNC") == "1"
     assert output == "2 7\nchild\npad\nlib"
+    bins = "cd node_modules/.bin; echo other > launcher; cat ui"
+    assert (await run(worktree, bins)).endswith("child")
+    assert (project / "node_modules/.bin/launcher").read_text() == "mine\n"
     work = await work_of(worktree)
     changes = await worktree.trees.difference(work.base, work.tree)
     assert [change.path for change in changes] == ["packages/ui/index", "src/app.py"]

@@ -98,6 +98,8 @@ async def test_a_merge_cut_short_is_taken_back_and_its_work_kept(model, cli, pro
     assert (await crash(project, project, 2, *MAP, *ISOLATED, stdin=b"Work")).status == -9
     assert files_in(project) != before
     (session,) = os.listdir(f"{os.environ['DEPUTE_HOME']}/sessions")
+    (run,) = os.listdir(f"{os.environ['DEPUTE_HOME']}/sessions/{session}/worktrees")
+    assert (await cli("diff", run)).out.count("+x") == 3
     if afterwards == "run":
         await cli("run", "Other")
         assert files_in(project) == before

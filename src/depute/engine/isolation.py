@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 import msgspec
+from msgspec.structs import replace
 
 from depute.core import events as ev
 from depute.core.errors import Denied, WorkspaceError
 from depute.core.report import Merge
 from depute.core.tasks import to_the_end
 from depute.core.text import clip, count
-from depute.core.tool import Change, Intent
+from depute.core.tool import Change, Intent, View
 from depute.core.workspace import Work, Worktree
 from depute.engine.checks import Check, Result, dispatcher_grant, waiting
 from depute.engine.digest import some
@@ -23,6 +24,7 @@ from depute.engine.work import work
 from depute.policy.grants import why_not_named
 
 MAX_EARLIER_DIFF = 20_000
+MAX_IGNORED = 20
 
 
 class _Redo(msgspec.Struct):
@@ -31,6 +33,13 @@ class _Redo(msgspec.Struct):
     earlier: Work
     handed: str
     paths: tuple[str, ...]
+
+
+async def work_so_far(run: Run, worktree: Worktree, view: View | None = None) -> Work:
+    evidence = run.record.evidence
+    by_file_tools = evidence.changed.keys() & evidence.versions.keys()
+    inside = [path for path in by_file_tools if not path.startswith("/")]
+    return Work(worktree.base, await worktree.snapshot(view or run.view, inside))
 
 
 class Isolation:
@@ -44,6 +53,8 @@ class Isolation:
         self._work: Work | None = None  # as of the run's last answer, while nothing can add to it
         self._conflict: Conflict | None = None
         self._landed = False
+        self._approved: Sequence[Change] = ()
+        self._ignored: list[str] = []
 
     async def deliver(self) -> None:
         run, queues = self._run, self._run.tree.merge_queues
@@ -122,7 +133,7 @@ class Isolation:
             if done.tree != done.base:
                 view = run.tree.policy.view(self._grant)
                 fate = await queue.submit(
-                    Entry(done, self._worktree, view, check, alone, self._land)
+                    Entry(done, self._worktree, view, check, alone, self._approve, self._land)
                 )
             if fate is None:
                 self._stop_rivals()
@@ -134,9 +145,9 @@ class Isolation:
                 if rival is not self._run:
                     rival.stop(Halt("cancelled", "Another attempt succeeded first."))
 
-    async def _land(self, changes: Sequence[Change]) -> None:
+    async def _approve(self, changes: Sequence[Change]) -> None:
         run = self._run
-        if changes:
+        if changes and changes != self._approved:
             paths = [change.path for change in changes]
             intent = Intent(
                 "Write" if why_not_named(self._grant, "Edit") else "Edit",
@@ -149,7 +160,10 @@ class Isolation:
             except Denied as error:
                 run.log(ev.Refused(tool=intent.tool, reason=run.tree.clean(str(error))))
                 raise Halt("failed", f"Its work was not merged. {error}") from None
-            await run.tree.writer.committed()
+            self._approved = changes
+
+    async def _land(self, changes: Sequence[Change]) -> None:
+        await self._run.tree.writer.committed()
         await to_the_end(self._apply(changes))
 
     async def _apply(self, changes: Sequence[Change]) -> None:
@@ -161,11 +175,16 @@ class Isolation:
             changes = msgspec.json.decode(landing, type=list[Change])
         self._landed = True
         if changes or not worktree.notes.get("landed"):
-            self._run.log(ev.Merged(merge=Merge("merged"), changes=self._storable(changes)))
+            self._record(Merge("merged"), changes)
         await worktree.note("landed", self._work.tree.encode() if self._work else None)
         await self._run.tree.writer.committed()
         await worktree.note("landing", None)
         await self._clear_shelf(changes)
+
+    def _record(self, merge: Merge, changes: Sequence[Change] = ()) -> None:
+        if ignored := tuple(map(self._run.tree.clean, self._ignored[:MAX_IGNORED])):
+            merge = replace(merge, ignored=ignored, ignored_at=self._worktree.aside)
+        self._run.log(ev.Merged(merge=merge, changes=self._storable(changes)))
 
     def _storable(self, changes: Sequence[Change]) -> tuple[Change, ...]:
         clean = self._run.tree.clean  # a file's name need not be valid Unicode
@@ -223,10 +242,11 @@ class Isolation:
         )
 
     async def _snapshot(self) -> Work:
-        evidence = self._run.record.evidence
-        by_file_tools = evidence.changed.keys() & evidence.versions.keys()
-        inside = [path for path in by_file_tools if not path.startswith("/")]
-        return Work(self._worktree.base, await self._worktree.snapshot(self._run.view, inside))
+        record, worktree = self._run.record, self._worktree
+        done = await work_so_far(self._run, worktree)
+        if record.evidence.commands or record.reports:
+            self._ignored = await worktree.byproducts(done.tree)
+        return done
 
     async def _close(self, queue: MergeQueue) -> None:
         run = self._run
@@ -236,7 +256,7 @@ class Isolation:
                     await run.changed()
                 await self._keep_unmerged()
                 await run.tree.writer.committed()
-                await self._worktree.remove()
+                await self._worktree.remove(keeping=self._ignored)
         except (WorkspaceError, OSError) as error:
             where = self._worktree.locate(".").real
             run.log(ev.Notice(text=run.tree.clean(f"Its work stays in {where}: {error}")))
@@ -258,8 +278,8 @@ class Isolation:
         if done.tree != done.base:
             ref = await self._trees.shelve(run.id, done)
             paths = self._conflict.paths if self._conflict else ()
-            merge = Merge("conflict" if paths else "kept", ref, tuple(map(run.tree.clean, paths)))
-            run.log(ev.Merged(merge=merge))
+            paths = tuple(map(run.tree.clean, paths))
+            self._record(Merge("conflict" if paths else "kept", ref, paths))
         elif not (last := run.record.evidence.merge) or last.status != "merged":
             await self._clear_shelf(())
-            run.log(ev.Merged(merge=Merge("unchanged")))
+            self._record(Merge("unchanged"))

@@ -35,7 +35,8 @@ class Entry(Struct, eq=False):
     view: View  # its dispatcher's
     check: Check | None
     passed_alone: bool
-    land: Callable[[Sequence[Change]], Awaitable[None]]  # asks, applies and records
+    approve: Callable[[Sequence[Change]], Awaitable[None]]
+    land: Callable[[Sequence[Change]], Awaitable[None]]  # applies and records
     fate: asyncio.Future[Fate] = field(default_factory=asyncio.Future)
     busy: asyncio.Future[Any] | None = None  # a step of the queue that ends if this run does
     outdated: list[tuple[str, Conflict]] = []  # the trees on which it could not be applied
@@ -101,14 +102,13 @@ class MergeQueue:
                 await self._settle([entry for entry in batch if entry not in suspects])
                 await self._settle(suspects)
                 return
-            for entry, tree in stack.items():
-                if entry.check and entry in results and not entry.fate.done():
-                    entry.check.record(results[entry])
+            for entry, result in results.items():
+                if entry.check and not entry.fate.done():
+                    entry.check.record(result)
                 if failed:
-                    entry.settle(results[entry])
-                else:
-                    await self._land(entry, now, tree)
-                    now = tree
+                    entry.settle(result)
+            if not failed:
+                await self._land(now, stack)
         except _Left:
             pass
         except Exception as error:
@@ -162,14 +162,23 @@ class MergeQueue:
             self._trial = await self._folder.branch(self._name, Work(tree, tree), view)
         return self._trial
 
-    async def _land(self, entry: Entry, now: str, tree: str) -> None:
-        changes = await self._folder.trees.difference(now, tree)
-        try:
-            await self._step(entry, entry.land, changes)
-        except Outdated as error:
-            entry.outdated.append((now, Conflict(tuple(error.paths))))
-            raise _Left from None
-        entry.settle(None)
+    async def _land(self, now: str, stack: dict[Entry, str]) -> None:
+        """Only the whole batch was checked, so none of it lands until all of it may."""
+        steps = []
+        for entry, tree in stack.items():
+            changes = await self._folder.trees.difference(now, tree)
+            await self._step(entry, entry.approve, changes)
+            steps.append((entry, now, changes))
+            now = tree
+        if any(entry.fate.done() for entry in stack):
+            raise _Left
+        for entry, onto, changes in steps:
+            try:
+                await self._step(entry, entry.land, changes)
+            except Outdated as error:
+                entry.outdated.append((onto, Conflict(tuple(error.paths))))
+                raise _Left from None
+            entry.settle(None)
 
     @staticmethod
     async def _step(entry: Entry, work: Callable[[Any], Awaitable[T]], argument: object) -> T:

@@ -21,6 +21,7 @@ class RunChanges:
         self._specs: dict[str, ev.RunSpec] = {}
         self._within: str | None = None  # the run in whose worktree it was dispatched
         self.changes: list[Change] = []
+        self._pending: list[Change] = []  # in its own worktree, neither merged nor under a ref
         self.refs: dict[str, str] = {}  # run -> where its unmerged work is kept
         for event in events:
             if isinstance(event, ev.RunStarted):
@@ -68,6 +69,7 @@ class RunChanges:
         trees, rounds = self._folder.trees, net(self.changes)
         if self.run in self.refs and (work := await trees.shelved(self.run)):
             rounds.append(list(await trees.difference(work.base, work.tree)))
+        rounds += net(self._pending)
         return "".join([await offload(trees.patch, changes, True) for changes in rounds])
 
     async def undo(self) -> list[str]:
@@ -90,10 +92,14 @@ class RunChanges:
         elif isinstance(event, ev.Merged):
             changes, place = event.changes, self._outer(self._specs[event.run])
             self.refs.pop(event.run, None)
+            if event.run == self.run:
+                self._pending = []
             if event.merge.ref:
                 self.refs[event.run] = event.merge.ref
         else:
             return
+        if place == self.run:
+            self._pending += [change for change in changes if not os.path.isabs(change.path)]
         # What was written in a worktree counts only as a part of its merge.
         self.changes += [c for c in changes if place == self._within or os.path.isabs(c.path)]
 

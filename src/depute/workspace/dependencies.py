@@ -18,6 +18,12 @@ _FOLDERS = (
 )
 # What an editable install builds among the sources: extension modules, a generated version file.
 _BUILT_IN_PLACE = (".py", ".so", ".dylib", ".node")
+# Else `uv run` and `pnpm run` install anew, and through the links point the user's own
+# dependencies at the worktree.
+NO_REINSTALL = {
+    "UV_NO_SYNC": "1",
+    "pnpm_config_verify_deps_before_run": "false",
+}
 
 
 def borrow(
@@ -42,7 +48,10 @@ def borrow(
 
 def link(workspace: Path, source: Path, target: Path) -> None:
     """A package manager's links into the workspace are copied so as to lead into the worktree."""
-    if not source.is_dir() or not (source.name == "node_modules" or source.name.startswith("@")):
+    if not source.is_dir():  # a launcher or a record of the install, which may get rewritten
+        shutil.copy2(source, target)
+        return
+    if source.name not in ("node_modules", ".bin") and not source.name.startswith("@"):
         target.symlink_to(source)
         return
     target.mkdir()

@@ -24,7 +24,7 @@ from depute.core.files import remove_tree, write_atomic
 from depute.core.tool import View
 from depute.core.workspace import Work
 from depute.workspace.contents import LARGEST, look
-from depute.workspace.dependencies import borrow, editable_paths, link
+from depute.workspace.dependencies import NO_REINSTALL, borrow, editable_paths, link
 from depute.workspace.folder import Folder
 from depute.workspace.git import Repository, joined, read_line, split, write_files
 from depute.workspace.index import NEVER_WORK, Index
@@ -169,10 +169,9 @@ class GitWorktree(Folder):
             return
         workspace = Path(self.git.workspace)
         for name in self.borrowed:
-            if not os.path.lexists(self.root / name):
+            if (workspace / name).is_dir() and not os.path.lexists(self.root / name):
                 link(workspace, workspace / name, self.root / name)
-        if self.borrowed:  # else `uv run` points the user's environment at this worktree
-            self.env = {**self.env, "UV_NO_SYNC": "1"}
+        self.env = {**self.env, **NO_REINSTALL} if self.borrowed else self.env
         if paths := editable_paths(workspace, self.root, self.borrowed):
             paths += filter(None, [self.env.get("PYTHONPATH")])
             self.env = {**self.env, "PYTHONPATH": os.pathsep.join(paths)}
