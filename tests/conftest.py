@@ -16,8 +16,9 @@ def home(tmp_path_factory, monkeypatch):
     """An empty home folder and no provider settings, for this process and those it starts."""
     folder = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith("DEPUTE_") or name.endswith(("_API_KEY", "_BASE_URL")):
+        if name.startswith(("DEPUTE_", "OTEL_")) or name.endswith(("_API_KEY", "_BASE_URL")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("DEPUTE_PARENT", "none")  # an agent may be running these tests
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("DEPUTE_HOME", str(folder / ".depute"))
     return folder

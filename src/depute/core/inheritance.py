@@ -1,6 +1,7 @@
 """What a run leaves to the programs that it starts, so that a depute among them is bound by it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 import msgspec
@@ -31,3 +32,13 @@ class Inheritance(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
 # Gives the variable's value for the run that the current task works for. Tasks hand it down, and
 # `workspace.process.spawn` reads it, so no way of starting a program can forget it.
 bequest: ContextVar[Callable[[], str] | None] = ContextVar("bequest", default=None)
+
+
+@contextmanager
+def bequeathing(terms: Callable[[], str]) -> Iterator[None]:
+    """For work that one task does for several runs."""
+    token = bequest.set(terms)
+    try:
+        yield
+    finally:
+        bequest.reset(token)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from depute.core import events as ev
 from depute.core.errors import Denied
 from depute.core.grant import Grant
-from depute.core.inheritance import bequest
+from depute.core.inheritance import bequeathing
 from depute.core.report import Command
 from depute.core.text import clip, one_line
 from depute.core.tool import Intent, Permit
@@ -90,14 +90,14 @@ class Check:
         timeout = run.spec.timeout or TIMEOUT
         async with tree.check_slots:
             await tree.writer.committed()
-            bequest.set(run.terms)  # the task may be a map's, or the merge queue's
-            ran = await folder.check(
-                self.command,
-                owner=f"{run.id}-check",
-                view=tree.policy.view(self.grant),
-                read_only=self._permit.read_only,
-                timeout=timeout,
-            )
+            with bequeathing(run.terms):  # the task may be a map's, or the merge queue's
+                ran = await folder.check(
+                    self.command,
+                    owner=f"{run.id}-check",
+                    view=tree.policy.view(self.grant),
+                    read_only=self._permit.read_only,
+                    timeout=timeout,
+                )
         output = clip(tree.clean(ran.output), MAX_OUTPUT)
         if ran.timed_out:
             return Result(None, f"{output}\n[stopped after {timeout:g} s]")

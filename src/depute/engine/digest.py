@@ -82,7 +82,7 @@ def never_began(report: Report) -> bool:
     return report.status in STOPPED and not report.turns
 
 
-def map_digest(reports: Sequence[Report], window: int) -> str:
+def map_digest(reports: Sequence[Report], window: int, fetch: str = FETCH) -> str:
     """Failures first, then doubtful reports, then the rest, with as much of each as fits.
 
     It takes at most a character for each token of the reader's `window`: about a third of it.
@@ -106,10 +106,10 @@ def map_digest(reports: Sequence[Report], window: int) -> str:
         page = max(200, fair_share(sizes, min(for_texts, MAP_CUT)))
         room = min(room, 2 * MAP_CUT)
     for shown, report in enumerate(ordered):
-        lines.append(digest(report, page=page))
+        lines.append(digest(report, page=page, fetch=fetch))
         if (room := room - len(lines[-1])) < 0:
             lines[-1] = (
-                f"[{len(ordered) - shown} more reports. AgentControl report gives each by id: "
+                f"[{len(ordered) - shown} more reports. {fetch} gives each by id: "
                 f"{report.id.rpartition('-')[0]}-N, where N counts items from 0.]"
             )
             break

@@ -56,4 +56,7 @@ class Host(Protocol):
 
     async def equip(self, run: Run, /) -> Kit: ...
 
+    def terms_of(self, run: Run, /) -> str:
+        """What binds a depute that this run starts as a program."""
+
     def runtime(self, run: Run, /) -> Runtime: ...

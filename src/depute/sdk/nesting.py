@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
 import msgspec
 from msgspec.structs import replace
 
+from depute.core.agent import AgentSpec
 from depute.core.config import Config
 from depute.core.errors import UsageError
 from depute.core.grant import MODES, Layer
@@ -37,17 +39,20 @@ def _inheritance(run: Run, settings: Settings) -> Inheritance:
     from depute.policy.rules import READERS, WRITERS, parse_rules
 
     grant, policy, config = run.grant, run.tree.policy, settings.config
-    if refusal := why_not_named(grant, "Agent"):
+    stands_in = _is_depute(run.spec.agent)
+    if not stands_in and (refusal := why_not_named(grant, "Agent")):
         return Inheritance(run.name, refusal)
     depths = [layer.max_depth for layer in grant.layers if layer.max_depth is not None]
     mode = policy.mode_for(grant)
     rules = parse_rules(rule for one in grant.layers for rule in (*one.deny, *(one.tools or ())))
     # Rules about paths would mean something else in another workspace.
-    anywhere = mode == "bypass" and not any(r.pattern and r.tool in READERS + WRITERS for r in rules)
+    anywhere = mode == "bypass" and not any(
+        r.pattern and r.tool in READERS + WRITERS for r in rules
+    )
     folders = str(settings.workspace), os.path.realpath(cast("Folder", run.workspace).root)
     return Inheritance(
         run.name,
-        levels=min([MAX_DEPTH, *depths]) - grant.depth,
+        levels=max(min([MAX_DEPTH, *depths]) - grant.depth, 0) + stands_in,
         layers=tuple(replace(layer, max_depth=None) for layer in grant.layers),
         mode=mode,
         allow=() if run.record.evidence.untrusted else policy.allowed,
@@ -57,6 +62,12 @@ def _inheritance(run: Run, settings: Settings) -> Inheritance:
         max_usd=config.limits.max_usd,
         max_tokens=config.limits.max_tokens,
     )
+
+
+def _is_depute(agent: AgentSpec) -> bool:
+    """Its runtime is `depute acp`, whose top agent is then this run itself, and not one below."""
+    words = [os.path.basename(word) for word in agent.command]
+    return agent.runtime == "acp" and ("depute", "acp") in pairwise(words)
 
 
 def find_terms(env: Mapping[str, str] | None) -> str | None:

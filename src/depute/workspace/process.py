@@ -23,6 +23,7 @@ from typing import IO, Self
 
 from msgspec import Struct
 
+from depute.core.inheritance import VARIABLE, bequest
 from depute.workspace import reaper
 
 __all__ = ["DEVNULL", "PIPE", "STDOUT", "Finished", "Process", "run", "spawn", "without"]
@@ -179,6 +180,8 @@ async def spawn(
     pass_fds: Sequence[int] = (),
 ) -> Process:
     """Start a program, found on the PATH of `env`. Raises OSError if it cannot start."""
+    if terms := bequest.get():
+        env = {**env, VARIABLE: terms()}
     _watchdog.ensure()
     child = subprocess.Popen(
         argv,

@@ -9,6 +9,7 @@ from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from depute.core.errors import ToolError
+from depute.core.inheritance import META_KEY, PER_CALL, bequest
 from depute.core.text import clip, one_line
 from depute.core.tool import Outcome
 from depute.tools.mcp import transport
@@ -59,7 +60,8 @@ class Connection:
         name, timeout = self._server.name, self._server.config.timeout
         try:
             async with asyncio.timeout(timeout):
-                return outcome_of(await self._client.call_tool(tool, arguments), images)
+                result = await self._client.call_tool(tool, arguments, meta=self._caller())
+                return outcome_of(result, images)
         except TimeoutError:
             raise ToolError(
                 f"The MCP server {name} did not answer within {timeout:g} s. "
@@ -89,11 +91,17 @@ class Connection:
             self._task.cancel()
         await asyncio.wait([self._task])
 
+    def _caller(self) -> Any:
+        """The calling run's terms, for a server that is itself a depute. No other needs them."""
+        server, terms = self._client and self._client.server_info, bequest.get()
+        return {META_KEY: terms()} if terms and server and server.name == "depute" else None
+
     def _lost(self, problem: str) -> None:
         self._problem = self._problem or problem
         self._wake.set()
 
     async def _live(self) -> None:
+        bequest.set(lambda: PER_CALL)
         limit = max(self._server.config.timeout, _MIN_START)
         try:
             async with asyncio.timeout(limit) as starting:

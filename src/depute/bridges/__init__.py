@@ -1,0 +1,1 @@
+"""Faces for other programs: an MCP server and an ACP agent."""

@@ -1,0 +1,1 @@
+"""`depute acp`: depute as the agent of an editor that speaks the Agent Client Protocol."""

@@ -1,0 +1,1 @@
+"""`depute mcp`: depute's subagents as the tools of an MCP server."""
