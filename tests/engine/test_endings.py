@@ -155,3 +155,26 @@ async def test_a_listener_that_raises_harms_neither_the_run_nor_other_listeners(
         s.subscribe(heard.append)
         assert (await s.run("Top")).status == "completed"
     assert type(heard[-1]).__name__ == "RunFinished"
+
+
+async def test_a_handle_keeps_its_own_report_when_the_next_request_begins(model, session):
+    model.on("Top", hang)
+    async with asyncio.timeout(20), session() as s:
+        first = await s.send("Top")
+        await model.until("Top")
+        s.interrupt()
+        await s.send("Again")
+        assert (await first.wait()).status == "cancelled"
+
+
+async def test_the_total_counts_a_dispatch_that_outlasts_the_conversation(model, session):
+    async def late(request):
+        await top.wait()
+        return "Done"
+
+    model.on("Top", "Done")
+    model.on("Work", late)
+    async with session() as s:
+        top = await s.send("Top")
+        await s.dispatch("default", "Work")
+        assert s.report.usage.output_tokens == 40

@@ -57,6 +57,13 @@ def test_count_lines(project, put, text, lines):
     assert guard.count_lines(guard.locate(".")) is None
 
 
+def test_the_lines_of_a_huge_file_are_only_bounded(project):
+    with open(project / "f", "wb") as file:
+        file.truncate(2**30)
+    guard = PathGuard(project)
+    assert guard.count_lines(guard.locate("f")) > 2**29
+
+
 def test_write_atomic_keeps_mode_and_links(project, put):
     put("real", "old").chmod(0o751)
     (project / "link").symlink_to("real")

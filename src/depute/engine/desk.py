@@ -252,7 +252,7 @@ class Desk:
         """The request that is open for this run ends when the run does."""
 
         def ended(_: object) -> None:
-            if run.parent and (report := run.record.report):
+            if run.parent and (report := run.report):
                 self._note(report)
             self._leave()
 

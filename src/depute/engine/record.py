@@ -45,7 +45,7 @@ class Record:
     def report(self) -> Report | None:
         if self.ended is None:
             return None
-        return replace(self.ended.report, children=list(self.reports.values()))
+        return replace(self.ended.report, usage=self.usage, children=list(self.reports.values()))
 
     def awaits(self, child: str) -> bool:
         """Whether the call that started this child or map still has no result."""

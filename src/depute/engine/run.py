@@ -54,11 +54,17 @@ class Run:
         self.owner: asyncio.Task[None] | None = None
         self.task: asyncio.Task[None] | None = None  # the owner, while it may be cancelled
         self.ending: Halt | None = None
+        self.final: Report | None = None
         self._sleepers: list[asyncio.Future[None]] = []
 
     @property
     def spec(self) -> ev.RunSpec:
         return self.record.spec
+
+    @property
+    def report(self) -> Report | None:
+        """None while it works. It stays the same though its record may be started again."""
+        return self.final or self.record.report
 
     @property
     def outer_workspace(self) -> Workspace:
@@ -203,12 +209,13 @@ class Run:
         return bool(owed)
 
     async def wait(self) -> Report:
-        while (report := self.record.report) is None:
+        while (report := self.report) is None:
             await self.changed()
         return report
 
     async def gone(self) -> None:
         """Wait until it has ended, and so has the request that was open for it."""
+        await self.wait()
         if self.owner:
             await asyncio.wait([self.owner])
 

@@ -229,9 +229,9 @@ class Tree:
         if isinstance(child, Run):
             child.awaited = True
             parent.leave_slot()
-            while child.awaited and not child.record.ended:
+            while child.awaited and not child.report:
                 await child.changed()
-            if not (report := child.record.report):
+            if not (report := child.report):
                 return None
             child = report
         # After a follow-up, the waiting message may hold an earlier report, which is still news.
@@ -291,6 +291,8 @@ class Tree:
             receipt=record.evidence.receipt(citations, spec.notes),
         )
         run.log(ev.RunFinished(report=report, resumable=ending.resumable))
+        if run.parent or run.owner:  # nobody awaits a top run that only stands over its children
+            run.final = record.report
         ending.__traceback__ = run.prompt = None
         self.runs.pop(run.id, None)
         run.wake()

@@ -20,7 +20,7 @@ class Child:
     def report(self) -> Report | None:
         """None while it works."""
         state = self._state
-        report = state.record.report if isinstance(state, Run) else state
+        report = state.report if isinstance(state, Run) else state
         return report and typed(report, self._output)
 
     @property

@@ -179,9 +179,11 @@ class Session(Wiring):
         except asyncio.CancelledError:
             self.interrupt()
             raise
-        await self._writer.committed()
+        while desk.busy:  # another request has begun since
+            await desk.settled()
         report = desk.record and desk.record.report
         assert report
+        await self._writer.committed()
         return report
 
     async def compact(self) -> int:

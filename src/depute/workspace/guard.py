@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from depute.core.errors import ToolError
 from depute.core.tool import Place
 
+MAX_COUNTED = 32 * 2**20  # bytes
+
 
 def below(folder: str, path: str) -> str | None:
     """`path` relative to `folder`, or None if it lies elsewhere. Both are absolute."""
@@ -103,7 +105,7 @@ class PathGuard:
         return Place(real, name, inside, None if spelled == name else spelled)
 
     def count_lines(self, place: Place) -> int | None:
-        """None when it is not a file."""
+        """None when it is not a file. Past `MAX_COUNTED`, the most that it could have."""
         if not os.path.isfile(place.real):
             return None
         lines, last = 0, b"\n"
@@ -112,6 +114,8 @@ class PathGuard:
                 while block := file.read(1 << 16):
                     lines += block.count(b"\n")
                     last = block[-1:]
+                    if file.tell() > MAX_COUNTED:  # every run would wait for the rest
+                        return lines + os.fstat(file.fileno()).st_size - file.tell() + 1
         except OSError:
             return None
         return lines + (last != b"\n")
