@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -191,10 +192,11 @@ async def test_codex_dispatches(codex, model, project):
     (project / "a.py").write_text("x = 1\n")
     model.on("Find", call("Read", file_path="a.py"), "It is at a.py:1")
     passed = [name for name in os.environ if name.startswith(("DEPUTE_", "OPENAI_"))]
-    with (codex.home / "config.toml").open("a") as file:
-        file.write(f"[mcp_servers.depute]\ncommand = {json.dumps(sys.executable)}\n")
-        file.write(f'args = ["-m", "depute", "mcp"]\nenv_vars = {json.dumps(passed)}\n')
-        file.write('required = true\ndefault_tools_approval_mode = "approve"\n')
+    add = codex.program, "mcp", "add", "depute", "--", sys.executable, "-m", "depute", "mcp"
+    subprocess.run(add, cwd=project, check=True, capture_output=True)
+    config, table = codex.home / "config.toml", "[mcp_servers.depute]\n"
+    more = f'env_vars = {json.dumps(passed)}\ndefault_tools_approval_mode = "approve"\n'
+    config.write_text(config.read_text().replace(table, f"{table}{more}required = true\n"))
     dispatch = tool_call("dispatch", subagent_type="explorer", prompt="Find")
     codex.play(dispatch | {"namespace": "mcp__depute"}, "Done.")
     pipe = asyncio.subprocess.PIPE

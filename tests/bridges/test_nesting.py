@@ -113,7 +113,7 @@ async def test_depute_as_a_runtime_stands_in_for_its_run(model, session, need):
     need("bwrap", "apt-get install bubblewrap")
     model.on(".*Deeper", call("Agent", subagent_type="plan", prompt="Below"), "Refused.")
     path = f"PYTHONPATH={os.path.dirname(depute.__path__[0])}"
-    own = "env", path, "OPENAI_API_KEY=k", f"OPENAI_BASE_URL={model.url}"
+    own = "env", path, "DEPUTE_HOME=/tmp/inner", "OPENAI_API_KEY=k", f"OPENAI_BASE_URL={model.url}"
     command = *own, sys.executable, "-m", "depute", "acp", "--model", "openai/scripted"
     inner = LEAD | {"can_spawn": False, "runtime": "acp", "command": command}
     async with session(mode="bypass", agents=[inner]) as s:
