@@ -36,6 +36,8 @@ _EVENTS = "INSERT INTO events VALUES (?, ?, ?, ?)"
 _TOUCH = """INSERT INTO sessions (id, created, updated) VALUES (?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET updated = excluded.updated"""
 _OPEN = "UPDATE sessions SET workspace = ?, source = ?, owner = COALESCE(owner, ?) WHERE id = ?"
+# The top run starts just before its session's terms are recorded.
+_OWN = "UPDATE runs SET owner = ? WHERE session = ? AND id = session AND owner IS NULL"
 _TITLE = "UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL"
 _WORDS = "INSERT INTO words VALUES (?, ?)"
 _START = """INSERT INTO runs
@@ -129,7 +131,8 @@ def _milestone(session: str, event: Event, row: int) -> list[Statement]:
     run = event.run
     match event:
         case SessionOpened():
-            return [(_OPEN, (event.workspace, event.source, event.user, session))]
+            opened = _OPEN, (event.workspace, event.source, event.user, session)
+            return [opened, (_OWN, (event.user, session))] if event.user else [opened]
         case RunStarted(spec=spec, at=at):
             names = spec.agent.name, spec.model, column(spec.description)
             item = spec.item and column(spec.item)

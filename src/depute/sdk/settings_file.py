@@ -52,7 +52,10 @@ def update_settings(path: Path, changes: Table) -> None:
         read_table(path)  # a broken file is reported, never replaced
         before = _read_text(path)
         document = tomlkit.parse(before.replace("\r\n", "\n"))
-        _apply(document, msgspec.to_builtins(changes))
+        try:
+            _apply(document, msgspec.to_builtins(changes))
+        except ValueError as error:  # such as a null within a list
+            raise UsageError(f"{path} cannot hold that value: {error}") from None
         text = tomlkit.dumps(document)
         checked(tomllib.loads(text), str(path), [])
         text = text.replace("\n", "\r\n") if "\r\n" in before else text

@@ -7,7 +7,6 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -77,33 +76,36 @@ class Channel:
         return b"".join(frames)
 
     async def _keep_looking(self) -> None:
-        quiet = 0.0
+        told, quiet = None, 0.0
         with suppress(JournalError):
             while True:
                 await asyncio.sleep(pause := PAUSE + PAUSE_PER_VIEWER * self.viewers)
-                quiet = 0 if await self._look(quiet > KEEP_ALIVE) else quiet + pause
+                await self._look()
+                quiet += pause
+                now = len(self._frames), self._state, self._driven
+                if now != told or quiet > KEEP_ALIVE:
+                    told, quiet = now, 0.0
+                    self._news.set()
+                    self._news = asyncio.Event()
         self.close()
 
-    async def _look(self, wake: bool = False) -> bool:
+    async def _look(self) -> None:
         async with self._looking:
             # In this order, so that a driver's last events are never missed.
             driven = await self._journal.is_driven(self._session)
             after = self._seqs[-1] if self._seqs else 0
-            events = await self._journal.events(self._session, below=True, after=after)
-            for event in events:
+            for event in await self._journal.events(self._session, below=True, after=after):
                 self._add(event)
             live = self._driver.live.get(self._session)
+            here = self._driver.holds(self._session)
             state = {
                 "type": "state",
-                "driver": "server" if live else "other" if driven else None,
+                "driver": "server" if here else "other" if driven else None,
                 "draft": "".join(live.draft) if live else "",
+                "waiting": live and [each.id for each in live.session.pending_approvals],
             }
-            before, self._state = self._state, b"data: %b\n\n" % msgspec.json.encode(state)
+            self._state = b"data: %b\n\n" % msgspec.json.encode(state)
             self._driven = driven
-            if wake := wake or bool(events) or before != self._state:
-                self._news.set()
-                self._news = asyncio.Event()
-            return wake
 
     def _add(self, event: ev.Event) -> None:
         if isinstance(event, ev.RunStarted):
@@ -144,7 +146,7 @@ class Channels:
                 channel.close()
 
 
-def _public(event: ev.Event) -> Any:
+def _public(event: ev.Event) -> ev.Event:
     """Without bulk, and without definitions and settings, which take other permissions."""
     match event:
         case ev.RunStarted(spec=spec):

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -21,8 +21,8 @@ MAX_LIVE = 100  # sessions at once, for each user
 
 
 class Live:
-    def __init__(self, session: Session, owner: str | None, exits: AsyncExitStack) -> None:
-        self.session, self.owner, self.exits = session, owner, exits
+    def __init__(self, session: Session, exits: AsyncExitStack) -> None:
+        self.session, self.exits = session, exits
         self.draft: list[str] = []  # the top agent's reply, as far as it has streamed
         self.closer: asyncio.Task[None] | None = None
         self.resuming: asyncio.Task[Any] | None = None
@@ -42,6 +42,7 @@ class Driver:
         self._site = site
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._count: Counter[str | None] = Counter()
+        self._closers: set[asyncio.Task[None]] = set()
         self._stopping = False
         # A file for each session at work. What a stop or a crash leaves here is resumed.
         self._marks = site.home / "server" / "running" / site.settings().workspace_key
@@ -72,6 +73,7 @@ class Driver:
             while not (task.done() or opened.busy):
                 await asyncio.wait([task], timeout=0.01)
             if task.done():
+                self.live[session].resuming = None
                 task.result()
 
     async def resume_all(self) -> None:
@@ -88,14 +90,20 @@ class Driver:
         """Wait until a session that has no more work is let go."""
         if (live := self.live.get(session)) and live.closer and not live.session.busy:
             await asyncio.wait([live.closer])
+        elif not live:
+            async with self._turn(session):
+                pass
+
+    def holds(self, session: str) -> bool:
+        """Whether it is open here, or being opened or closed."""
+        return session in self.live or session in self._turns
 
     async def aclose(self) -> None:
         """Interrupt every session, for the next start to resume."""
         self._stopping = True
         for live in self.live.values():
             live.session.interrupt()
-        if closers := [live.closer for live in self.live.values() if live.closer]:
-            await asyncio.wait(closers)
+        await asyncio.gather(*self._closers)
 
     def _turn(self, session: str) -> asyncio.Lock:
         return self._turns.setdefault(session, asyncio.Lock())
@@ -106,8 +114,8 @@ class Driver:
         if await journal.is_driven(session):
             raise HTTPException(409, "Another depute is running this session. Use that one.")
         owner = site.accounts.users.get(row.user or "")
-        if owner and not owner.active:
-            raise HTTPException(409, f"The session's owner, {owner.name}, has been revoked.")
+        if owner and not (owner.active and owner.may("run")):
+            raise HTTPException(409, f"The session's owner, {owner.name}, may no longer run.")
         terms = [e for e in await journal.events(session) if isinstance(e, ev.SessionOpened)][-1]
         mode = min(terms.mode, site.mode(None), key=MODES.index)
         source = site.source(terms.source)
@@ -133,7 +141,7 @@ class Driver:
             self._count[name] += 1
             exits.callback(self._count.subtract, [name])
             await exits.enter_async_context(session)
-            live = self.live[session.id] = Live(session, name, exits.pop_all())
+            live = self.live[session.id] = Live(session, exits.pop_all())
         session.subscribe(live.hear, deltas=asks)
         return live
 
@@ -147,21 +155,26 @@ class Driver:
         finally:
             if self._stopping:
                 live.session.interrupt()
-            live.closer = live.closer or asyncio.create_task(self._close_when_idle(live))
+            if not live.closer:
+                self._closers.add(closer := asyncio.create_task(self._close_when_idle(live)))
+                closer.add_done_callback(self._closers.discard)
+                live.closer = closer
 
     async def _close_when_idle(self, live: Live) -> None:
         session = live.session
-        while session.id in self.live:
+        while self.live.get(session.id) is live:
             await session.idle()
             async with self._turn(session.id):
                 if session.busy:
                     continue
-                with suppress(DeputeError):  # its report says so, or the journal is gone
+                del self.live[session.id]
+                try:
                     async with live.exits:
                         await (live.resuming or session.saved())
-                if not self._stopping:
-                    (self._marks / session.id).unlink(missing_ok=True)
-                del self.live[session.id]
+                    if not self._stopping:
+                        (self._marks / session.id).unlink(missing_ok=True)
+                except DeputeError as error:
+                    self._site.notify(f"Session {session.id} stopped: {error}")
 
 
 async def _wait_for_an_answer(request: ev.ApprovalAsked) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 import msgspec
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -56,6 +56,8 @@ class Guard:
             if is_api:
                 scope["state"] = self._identify(headers)
                 receive = await _whole_body(receive)
+                # It is JSON, whatever `curl -d` calls it.
+                MutableHeaders(scope=scope)["content-type"] = "application/json"
         except HTTPException as error:
             app = refusal(error)
         except DeputeError as error:

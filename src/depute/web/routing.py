@@ -12,6 +12,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
+from depute.sdk.history import History
 from depute.web.accounts import Permission, User
 from depute.web.channel import Channels
 from depute.web.driver import Driver
@@ -40,7 +41,7 @@ class Context:
         self.site: Site = request.app.state.site
         self.driver: Driver = request.app.state.driver
         self.channels: Channels = request.app.state.channels
-        self.history = self.site.history
+        self.history: History = self.site.history
 
     def require(self, permission: Permission, what: str = "This") -> None:
         if not self.user.may(permission):

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from depute.agents.catalogue import Problem as FileProblem
 from depute.agents.tool_names import TOOLS
-from depute.sdk.agents import AgentManager, Stored, could_start_programs, load_catalogue
+from depute.sdk.agents import AgentManager, Stored, could_start_programs
 from depute.sdk.explain import Explanation, explain
 from depute.sdk.model_choices import model_choices
 from depute.sdk.outfitter import Outfitter
@@ -43,7 +43,7 @@ class Choices(Struct):
 @routes("GET /agents", "view-agents")
 def list_agents(ctx: Ctx, page: Paged, search: Text = "") -> AgentList:
     """In the order that parents see. Every word of `search` must be in the name or description."""
-    catalogue, words = load_catalogue(ctx.site.settings()), search.casefold().split()
+    catalogue, words = ctx.site.manager(ctx.user).catalogue(), search.casefold().split()
     found = [
         each
         for each in catalogue.definitions
@@ -146,8 +146,8 @@ def _changeable(ctx: Context, manager: AgentManager, name: str, version: str | N
 def _admin_only(stored: Stored) -> str | None:
     if could_start_programs(stored):
         return "Changing an agent that starts programs"
-    if stored.definition.scope == "user":
-        return "Changing an agent that lies outside this project"
+    if stored.definition.scope in ("user", "settings"):
+        return "Changing an agent that is not one of this project's files"
     return None
 
 

@@ -60,7 +60,7 @@ export async function follow(session, signal, onEvents, onConnection) {
       const { body } = await request("GET", url, { signal });
       const reader = body.pipeThrough(new TextDecoderStream()).getReader();
       onConnection(true);
-      for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+      for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
         const lines = (rest + chunk.value).split("\n");
         rest = lines.pop();
         const data = lines.filter((line) => line.startsWith("data: "));

@@ -16,7 +16,7 @@ export function longList(label, rowHeight, version, paint) {
     const first = Math.max(Math.floor(element.scrollTop / rowHeight) - SPARE, 0);
     const shown = items.slice(first, first + Math.ceil(innerHeight / rowHeight) + 2 * SPARE);
     const wanted = new Set(shown);
-    for (const [item, row] of rows) if (!wanted.has(item)) row.remove(), rows.delete(item);
+    for (const [item, row] of rows) if (!wanted.has(item)) (row.remove(), rows.delete(item));
     shown.forEach((item, at) => {
       if (!rows.has(item)) rows.set(item, h("a", { style: { height: `${rowHeight}px` } }));
       const row = rows.get(item);
@@ -28,7 +28,7 @@ export function longList(label, rowHeight, version, paint) {
 
   element.onkeydown = (event) => {
     const side = { ArrowDown: "nextSibling", ArrowUp: "previousSibling" }[event.key];
-    if (side) event.preventDefault(), event.target[side]?.focus();
+    if (side) (event.preventDefault(), event.target[side]?.focus());
   };
   return { element, show: (next) => ((items = next), draw()) };
 }

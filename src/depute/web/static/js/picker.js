@@ -26,7 +26,7 @@ export function chips(label, known, chosen, onchange, more) {
   };
   input.onchange = add;
   input.onkeydown = (event) => {
-    if (event.key === "Enter") event.preventDefault(), add();
+    if (event.key === "Enter") (event.preventDefault(), add());
   };
   draw();
   return h(".chips", names, more && input);

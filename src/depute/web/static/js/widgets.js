@@ -95,7 +95,11 @@ export function choice(label, options, value, onchange, kind = "segments") {
 /** `items()` gives `[label, action, kind]` for each entry. */
 export function menu(label, items) {
   const list = h(".menu", { popover: "auto", role: "menu" });
-  const opener = h("button.icon-button", { type: "button", popoverTargetElement: list }, icon("more"));
+  const opener = h(
+    "button.icon-button",
+    { type: "button", popoverTargetElement: list },
+    icon("more"),
+  );
   Object.assign(opener, { ariaLabel: label, ariaHasPopup: "menu" });
   const entry = ([text, action, kind = ""], at) => {
     const onclick = () => (list.hidePopover(), action());
@@ -135,7 +139,11 @@ export function dialog(title, content, verb, submit, kind = "primary") {
     }
     go.disabled = false;
   };
-  const footer = h("footer.actions", button("Cancel", () => box.close()), go);
+  const footer = h(
+    "footer.actions",
+    button("Cancel", () => box.close()),
+    go,
+  );
   const form = h("form.stack", { onsubmit }, h("h2", title), content, problem, footer);
   const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, form);
   document.body.append(box);

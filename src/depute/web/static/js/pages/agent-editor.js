@@ -1,6 +1,6 @@
 // Creating and changing one agent.
 
-import { api, get, path } from "../api.js";
+import { api, get, me, path } from "../api.js";
 import { fill, h, icon, route } from "../dom.js";
 import { dotted, words } from "../format.js";
 import { button, empty, heading, notice, panel, toast } from "../widgets.js";
@@ -14,12 +14,16 @@ const BLANK = {
   ...{ depute_tools: null, skills: null, read_only: false, warnings: [] },
 };
 
-const differing = (a, b) => Object.keys(a).filter((key) => JSON.stringify(a[key]) !== JSON.stringify(b[key]));
+const differing = (a, b) =>
+  Object.keys(a).filter((key) => JSON.stringify(a[key]) !== JSON.stringify(b[key]));
 
 /** Without a name it is a new agent, which may start as a copy of the one named `like`. */
 export async function editorPage(signal, name, like) {
   const read = (name) => get(path`agents/${name}`);
-  const [choices, first] = await Promise.all([get("choices"), name || like ? read(name ?? like) : BLANK]);
+  const [choices, first] = await Promise.all([
+    get("choices"),
+    name || like ? read(name ?? like) : BLANK,
+  ]);
   const page = h(".page");
   let dirty = () => false;
   addEventListener("beforeunload", (event) => dirty() && event.preventDefault(), { signal });
@@ -27,9 +31,12 @@ export async function editorPage(signal, name, like) {
   function show(agent) {
     const draft = { ...agent };
     const problem = h("div");
-    const state = h("small");
+    const state = h("small", "No changes");
     dirty = () => differing(draft, agent).length > 0;
-    const changed = () => fill(state, dirty() && "Unsaved changes");
+    const changed = () => {
+      state.className = dirty() ? "unsaved" : "";
+      state.textContent = dirty() ? "Unsaved changes" : "No changes";
+    };
 
     async function save(version) {
       const changes = Object.fromEntries(differing(draft, agent).map((key) => [key, draft[key]]));
@@ -43,16 +50,28 @@ export async function editorPage(signal, name, like) {
         show(saved);
       } catch (error) {
         const theirs = name && error.status === 409 && (await read(name));
-        fill(problem, theirs && theirs.version !== version ? conflict(theirs) : notice("bad", error.message));
+        fill(
+          problem,
+          theirs && theirs.version !== version ? conflict(theirs) : notice("bad", error.message),
+        );
       }
     }
 
     function conflict(theirs) {
-      const fields = differing(theirs, agent).filter((key) => key !== "version").map(words);
+      const fields = differing(theirs, agent)
+        .filter((key) => key !== "version")
+        .map(words);
       return notice(
         "bad",
-        h("p", `Someone else changed ${fields.join(", ") || "this agent"} while you were editing. Your edits are not saved yet.`),
-        h(".actions", button("Save mine on top", () => save(theirs.version), "small"), button("Discard mine", () => show(theirs), "small")),
+        h(
+          "p",
+          `Someone else changed ${fields.join(", ") || "this agent"} while you were editing. Your edits are not saved yet.`,
+        ),
+        h(
+          ".actions",
+          button("Save mine on top", () => save(theirs.version), "small"),
+          button("Discard mine", () => show(theirs), "small"),
+        ),
       );
     }
 
@@ -67,11 +86,20 @@ export async function editorPage(signal, name, like) {
     );
     const remove = () => deleteAgent(agent, () => (location.hash = route("agents")));
     const removable = name && !agent.locked && agent.scope !== "builtin";
-    const later = () => panel("Effective grant", null, empty("Not created yet", "Then this shows what it gets, and why."));
+    const later = () =>
+      panel(
+        "Effective grant",
+        null,
+        empty("Not created yet", "Then this shows what it gets, and why."),
+      );
     fill(
       page,
       h("a.back", { href: route("agents") }, icon("back"), "Subagents"),
-      heading(name ? agent.name : "New subagent", name && dotted(SCOPES[agent.scope], agent.path), removable && button("Delete", remove)),
+      heading(
+        name ? agent.name : "New subagent",
+        name && dotted(SCOPES[agent.scope], agent.path?.replace(`${me.workspace}/`, "")),
+        removable && button("Delete", remove),
+      ),
       h(".editor", form, h("aside", name ? grantPanel(agent) : later())),
     );
   }

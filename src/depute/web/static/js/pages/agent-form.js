@@ -14,50 +14,84 @@ export function agentForm(draft, choices, changed) {
   const list = (key, options) => ({ value: draft[key], onchange: set(key), ...options });
   const text = (tag, key, more) =>
     h(tag, { value: draft[key], oninput: (event) => set(key)(event.target.value), ...more });
-  const custom = (...content) => h("fieldset.stack", { disabled: draft.scope === "builtin" }, content);
+  const custom = (...content) =>
+    h("fieldset.stack", { disabled: draft.scope === "builtin" }, content);
 
   const identity = custom(
     field("Name", text("input", "name", { required: true, maxLength: 100 })),
-    field("Description", text("textarea", "description", { rows: 2, required: true }), "A parent reads this to decide when to delegate."),
+    field(
+      "Description",
+      text("textarea", "description", { rows: 2, required: true }),
+      "A parent reads this to decide when to delegate.",
+    ),
     field("System prompt", text("textarea.mono", "prompt", { rows: 8, required: true })),
   );
 
   const known = choices.tools;
   const more = "Add a rule, as Bash(git diff:*)";
   const tools = custom(
-    listPicker(list("tools", { label: "Allowed tools", known, more, inherits: "Every tool that its parent holds" })),
-    plainPicker(list("disallowed_tools", { label: "Blocked tools", known, more, hint: "Blocking beats allowing." })),
-    switchRow("Read-only", "It changes nothing, and its commands may only observe.", draft.read_only, set("read_only")),
+    listPicker(
+      list("tools", {
+        label: "Allowed tools",
+        known,
+        more,
+        inherits: "Every tool that its parent holds",
+      }),
+    ),
+    plainPicker(
+      list("disallowed_tools", {
+        label: "Blocked tools",
+        known,
+        more,
+        hint: "Blocking beats allowing.",
+      }),
+    ),
+    switchRow(
+      "Read-only",
+      "It changes nothing, and its commands may only observe.",
+      draft.read_only,
+      set("read_only"),
+    ),
   );
 
   const servers = Object.entries(choices.mcp_servers);
-  const single = servers.flatMap(([server, names]) => names.map((name) => `mcp__${server}__${name}`));
+  const single = servers.flatMap(([server, names]) =>
+    names.map((name) => `mcp__${server}__${name}`),
+  );
   const extensions = [
-    listPicker(list("mcp_servers", {
-      label: "MCP servers",
-      known: servers.map(([name]) => name),
-      more: "Add a server's name",
-      inherits: "Every server that its parent holds",
-    })),
-    custom(
-      plainPicker(list("mcp_tools", {
-        label: "Single MCP tools",
-        known: single,
-        more: "Add mcp__server__tool",
-        hint: "With none picked, it gets every tool of its servers.",
-      })),
-      listPicker(list("depute_tools", {
-        label: "depute's own operations",
-        known: choices.depute_tools,
-        inherits: "Those that its parent was granted. The main agent has none.",
-      })),
+    listPicker(
+      list("mcp_servers", {
+        label: "MCP servers",
+        known: servers.map(([name]) => name),
+        more: "Add a server's name",
+        inherits: "Every server that its parent holds",
+      }),
     ),
-    listPicker(list("skills", {
-      label: "Skills",
-      known: choices.skills,
-      more: "Add a skill's name",
-      inherits: "Every skill that its parent holds",
-    })),
+    custom(
+      plainPicker(
+        list("mcp_tools", {
+          label: "Single MCP tools",
+          known: single,
+          more: "Add mcp__server__tool",
+          hint: "With none picked, it gets every tool of its servers.",
+        }),
+      ),
+      listPicker(
+        list("depute_tools", {
+          label: "depute's own operations",
+          known: choices.depute_tools,
+          inherits: "Those that its parent was granted. The main agent has none.",
+        }),
+      ),
+    ),
+    listPicker(
+      list("skills", {
+        label: "Skills",
+        known: choices.skills,
+        more: "Add a skill's name",
+        inherits: "Every skill that its parent holds",
+      }),
+    ),
   ];
 
   return [
@@ -75,7 +109,11 @@ function modelPicker(model, known, onchange) {
   const fixed = h("input", { list: "models", placeholder: "provider/name", required: true });
   fixed.value = kind === "fixed" ? model : "";
   fixed.oninput = () => onchange(fixed.value.trim());
-  const suggestions = h("datalist", { id: "models" }, known.map((value) => h("option", { value })));
+  const suggestions = h(
+    "datalist",
+    { id: "models" },
+    known.map((value) => h("option", { value })),
+  );
   const views = {
     inherit: h("small", "It runs on its parent's model."),
     tier: field("Tier", tier, "Settings say which model a tier means, when a run starts."),
@@ -86,7 +124,10 @@ function modelPicker(model, known, onchange) {
     fill(body, views[next]);
     onchange({ inherit: null, tier: tier.value, fixed: fixed.value }[next]);
   };
-  return [choice("Model", { inherit: "Inherit", tier: "Tier", fixed: "Fixed" }, kind, change), body];
+  return [
+    choice("Model", { inherit: "Inherit", tier: "Tier", fixed: "Fixed" }, kind, change),
+    body,
+  ];
 }
 
 function running(draft, set) {
@@ -103,10 +144,14 @@ function running(draft, set) {
   program.oninput = () => set("command")(program.value.trim() || []);
   const command = field("Command", program);
   command.hidden = draft.runtime !== "acp";
-  const runtime = select({ [draft.runtime]: draft.runtime, ...RUNTIMES }, draft.runtime, (value) => {
-    command.hidden = value !== "acp";
-    set("runtime")(value);
-  });
+  const runtime = select(
+    { [draft.runtime]: draft.runtime, ...RUNTIMES },
+    draft.runtime,
+    (value) => {
+      command.hidden = value !== "acp";
+      set("runtime")(value);
+    },
+  );
   runtime.disabled = !may("admin");
 
   const isolate = (on) => set("isolation")(on ? "worktree" : null);
@@ -118,6 +163,11 @@ function running(draft, set) {
       field("Runtime", runtime, may("admin") ? "What runs its loop." : "Changing it takes admin."),
     ),
     command,
-    switchRow("Own worktree", "It works in a private copy, merged back at the end.", Boolean(draft.isolation), isolate),
+    switchRow(
+      "Own worktree",
+      "It works in a private copy, merged back at the end.",
+      Boolean(draft.isolation),
+      isolate,
+    ),
   ];
 }

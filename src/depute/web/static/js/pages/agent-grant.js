@@ -16,7 +16,10 @@ export function customAgentsHint(then) {
     hint.remove();
     await then?.();
   };
-  const text = h("span", "“Custom subagents by default” is off, so your sessions get only built-ins.");
+  const text = h(
+    "span",
+    "“Custom subagents by default” is off, so your sessions get only built-ins.",
+  );
   const hint = notice("busy", h(".between", text, button("Turn on", turnOn, "small")));
   return hint;
 }
@@ -45,7 +48,8 @@ export function grantPanel(agent) {
     const query = source.value && path`?source=${source.value}`;
     try {
       const grant = await get(path`explain/${agent.name}` + query);
-      fill(body, described(grant), agent.scope !== "builtin" && customAgentsHint(load));
+      const [verdict, ...rest] = described(grant);
+      fill(body, verdict, agent.scope !== "builtin" && customAgentsHint(load), rest);
     } catch (error) {
       fill(body, notice("bad", error.message));
     }
@@ -53,24 +57,50 @@ export function grantPanel(agent) {
 
   load();
   const run = may("run") && button("Try it", () => tryAgent(agent.name, source.value), "", "play");
-  return panel("Effective grant", ["As saved, in your sessions.", run], field("Source", source), body);
+  return panel(
+    "Effective grant",
+    ["As saved, in your sessions.", run],
+    field("Source", source),
+    body,
+  );
 }
 
 function described(grant) {
   const row = (label, ...content) => [h("dt", label), h("dd", ...content)];
-  const names = (label, list) => list.length > 0 && row(label, list.map((name) => badge(name, "good")));
-  const withheld = ({ tool, reason }) => h("li", h("code", tool), h("small", reason));
+  const names = (label, list) =>
+    list.length > 0 &&
+    row(
+      label,
+      list.map((name) => badge(name, "good")),
+    );
+  const why = ({ tool, reason }) =>
+    reason.startsWith(`${tool} `) ? `It${reason.slice(tool.length)}` : reason;
+  const withheld = ([reason, all]) =>
+    h("li", h("code", all.map((it) => it.tool).join(", ")), h("small", reason));
   return [
-    grant.available ? notice("good", "Available") : notice("warn", grant.reason),
+    grant.available
+      ? notice("good", "Available")
+      : notice("warn", grant.reason.replace(/ (Available|Nearest of \d+): .*/, "")),
     h(
       "dl.facts",
-      row("Model", dotted(grant.model ?? "none", grant.effort), grant.model_note && h("small", grant.model_note)),
+      row(
+        "Model",
+        dotted(grant.model ?? "none", grant.effort),
+        grant.model_note && h("small", grant.model_note),
+      ),
       row("Mode", dotted(grant.mode, grant.read_only && "read-only")),
       names("Tools", grant.tools) || row("Tools", badge("none", "warn")),
       names("Servers", grant.mcp_servers),
       names("Skills", grant.skills),
-      grant.bounds.length > 0 && row("Bounds", grant.bounds.map((bound) => h("small", bound))),
+      grant.bounds.length > 0 &&
+        row(
+          "Bounds",
+          grant.bounds.map((bound) => h("small", bound)),
+        ),
     ),
-    grant.missing.length > 0 && [h("h3", "Withheld, and why"), h("ul.withheld", grant.missing.map(withheld))],
+    grant.missing.length > 0 && [
+      h("h3", "Withheld, and why"),
+      h("ul.withheld", [...Map.groupBy(grant.missing, why)].map(withheld)),
+    ],
   ];
 }

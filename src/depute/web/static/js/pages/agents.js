@@ -3,14 +3,30 @@
 import { api, getAll, may, path } from "../api.js";
 import { fill, h, icon, route } from "../dom.js";
 import { count } from "../format.js";
-import { badge, confirmDelete, empty, heading, menu, notice, searchBox, toggle } from "../widgets.js";
+import {
+  badge,
+  confirmDelete,
+  empty,
+  heading,
+  menu,
+  notice,
+  searchBox,
+  toggle,
+} from "../widgets.js";
 import { customAgentsHint, tryAgent } from "./agent-grant.js";
 
-export const SCOPES = { builtin: "Built in", project: "Project", user: "Personal", settings: "Settings" };
+export const SCOPES = {
+  builtin: "Built in",
+  project: "Project",
+  user: "Personal",
+  settings: "Settings",
+};
 
 export function deleteAgent(agent, then) {
   const text = `This removes ${agent.path ?? "its table in settings"}. Past runs are kept.`;
-  confirmDelete(`Delete ${agent.name}?`, text, () => api("DELETE", path`agents/${agent.name}`).then(then));
+  confirmDelete(`Delete ${agent.name}?`, text, () =>
+    api("DELETE", path`agents/${agent.name}`).then(then),
+  );
 }
 
 export async function agentsPage() {
@@ -55,7 +71,7 @@ export async function agentsPage() {
   function grip(agent) {
     const onkeydown = (event) => {
       const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
-      if (step) return event.preventDefault(), move(agent, agents.indexOf(agent) + step);
+      if (step) return (event.preventDefault(), move(agent, agents.indexOf(agent) + step));
     };
     const onpointerdown = (event) => drag(event, (position) => move(agent, position));
     const label = { "aria-label": `Move ${agent.name}`, title: "Drag, or use the arrow keys" };
@@ -91,7 +107,12 @@ export async function agentsPage() {
   const create = h("a.button.primary", { href: route("new-agent") }, icon("plus"), "New subagent");
   await load();
   const text = "The agents that a session can hand work to, in the order that it sees them.";
-  const top = heading("Subagents", text, searchBox("Search subagents", search), may("manage-agents") && create);
+  const top = heading(
+    "Subagents",
+    text,
+    searchBox("Search subagents", search),
+    may("manage-agents") && create,
+  );
   return h(".page", top, notes, grid);
 }
 

@@ -2,7 +2,18 @@
 
 import { get, may, path } from "../api.js";
 import { fill, h } from "../dom.js";
-import { NO_USAGE, addUsage, ago, cost, count, day, duration, number, percent, tone } from "../format.js";
+import {
+  NO_USAGE,
+  addUsage,
+  ago,
+  cost,
+  count,
+  day,
+  duration,
+  number,
+  percent,
+  tone,
+} from "../format.js";
 import { badge, button, choice, empty, heading, panel, select } from "../widgets.js";
 import { linkTo } from "./session-tree.js";
 
@@ -27,23 +38,44 @@ const largest = (sums, key) => Math.max(...sums.map((sum) => sum[key])) || 1;
 
 /** Parts, as `[tone, value]`, that fill a track when they add up to `most`. */
 function bars(parts, most, side) {
-  const bar = ([kind, value]) => value > 0 && h(`.bar.${kind}`, { style: { [side]: `${(100 * value) / most}%` } });
+  const bar = ([kind, value]) =>
+    value > 0 && h(`.bar.${kind}`, { style: { [side]: `${(100 * value) / most}%` } });
   return parts.map(bar);
 }
 
 function dailyChart(title, days, key, parts, label, legend) {
   const most = largest(days, key);
-  const column = (sum) => h(".column", { title: `${day(sum.day)}: ${label(sum[key])}` }, bars(parts(sum), most, "height"));
+  const column = (sum) =>
+    h(
+      ".column",
+      { title: `${day(sum.day)}: ${label(sum[key])}` },
+      bars(parts(sum), most, "height"),
+    );
   const busy = days.filter((sum) => sum[key]).map((sum) => `${day(sum.day)}: ${label(sum[key])}`);
-  const ends = [days[0], days[days.length >> 1], days.at(-1)].map((sum) => h("small", day(sum.day)));
+  const ends = [days[0], days[days.length >> 1], days.at(-1)].map((sum) =>
+    h("small", day(sum.day)),
+  );
   const plot = h(".plot", { role: "img", "aria-label": busy.join(", ") }, days.map(column));
-  return panel(title, [null, legend], h(".chart", h(".scale", h("small", label(most)), h("small", "0")), plot, h("span"), h(".ticks", ends)));
+  return panel(
+    title,
+    [null, legend],
+    h(
+      ".chart",
+      h(".scale", h("small", label(most)), h("small", "0")),
+      plot,
+      h("span"),
+      h(".ticks", ends),
+    ),
+  );
 }
 
 function breakdown(title, figures, key) {
   const groups = [...Map.groupBy(figures, (each) => each[key])];
-  const sums = groups.map(([name, all]) => ({ name, ...total(all) })).sort((a, b) => b.calls - a.calls);
-  const cell = (text, parts, most) => h("td", h(".measure", h("span", text), h(".track", bars(parts, most, "width"))));
+  const sums = groups
+    .map(([name, all]) => ({ name, ...total(all) }))
+    .sort((a, b) => b.calls - a.calls);
+  const cell = (text, parts, most) =>
+    h("td", h(".measure", h("span", text), h(".track", bars(parts, most, "width"))));
   const row = (sum) =>
     h(
       "tr",
@@ -60,14 +92,20 @@ function breakdown(title, figures, key) {
 }
 
 function table(head, rows) {
-  const titles = h("tr", head.map((text) => h("th", { scope: "col" }, text)));
+  const titles = h(
+    "tr",
+    head.map((text) => h("th", { scope: "col" }, text)),
+  );
   return h(".table", { tabIndex: 0 }, h("table", h("thead", titles), h("tbody", rows)));
 }
 
 function charts({ figures, first_day: first, last_day: last }) {
   if (!figures.length) return h(".panel", empty("No run has ended in this period"));
   const [all, byDay] = [total(figures), Map.groupBy(figures, (each) => each.day)];
-  const days = Array.from({ length: last - first + 1 }, (_, at) => ({ day: first + at, ...total(byDay.get(first + at) ?? []) }));
+  const days = Array.from({ length: last - first + 1 }, (_, at) => ({
+    day: first + at,
+    ...total(byDay.get(first + at) ?? []),
+  }));
   const tiles = {
     Calls: number(all.calls),
     Completed: percent(all.good, all.calls),
@@ -75,9 +113,17 @@ function charts({ figures, first_day: first, last_day: last }) {
     Cost: cost(all.usage.usd),
     "Cache hits": cacheHits(all),
   };
-  const legend = h(".legend", Object.entries(OUTCOMES).map(([kind, text]) => h("small", h(`span.bar.${kind}`), text)));
+  const legend = h(
+    ".legend",
+    Object.entries(OUTCOMES).map(([kind, text]) => h("small", h(`span.bar.${kind}`), text)),
+  );
   return [
-    h(".tiles", Object.entries(tiles).map(([label, value]) => h(".panel.tile", h("small", label), h("strong", value)))),
+    h(
+      ".tiles",
+      Object.entries(tiles).map(([label, value]) =>
+        h(".panel.tile", h("small", label), h("strong", value)),
+      ),
+    ),
     h(
       ".pair",
       dailyChart("Calls by day", days, "calls", outcomes, (calls) => count(calls, "call"), legend),
@@ -100,12 +146,27 @@ async function logPanel() {
       h("td", run && h("a", { href: linkTo(run) }, agent)),
     );
   async function load(offset = 0) {
-    const page = await get(path`log?limit=20&offset=${offset}` + (kind.value && path`&kind=${kind.value}`));
+    const page = await get(
+      path`log?limit=20&offset=${offset}` + (kind.value && path`&kind=${kind.value}`),
+    );
     const rows = page.entries.map(row);
-    const paging = [offset > 0 && button("Newer", () => load(offset - 20)), page.next && button("Older", () => load(page.next))];
-    fill(body, rows.length ? table(["When", "Kind", "What", "By", "Agent"], rows) : empty("Nothing yet"), h(".centred", paging));
+    const paging = [
+      offset > 0 && button("Newer", () => load(offset - 20)),
+      page.next && button("Older", () => load(page.next)),
+    ];
+    fill(
+      body,
+      rows.length ? table(["When", "Kind", "What", "By", "Agent"], rows) : empty("Nothing yet"),
+      h(".centred", paging),
+    );
   }
-  const kinds = { "": "Everything", approved: "Approved", refused: "Refused", denied: "Denied", changed: "Changes" };
+  const kinds = {
+    "": "Everything",
+    approved: "Approved",
+    refused: "Refused",
+    denied: "Denied",
+    changed: "Changes",
+  };
   const kind = select(kinds, "", () => load(), "Kind");
   await load();
   return panel("Log", ["Approvals, denials, and changes to definitions and settings.", kind], body);
@@ -115,7 +176,10 @@ export async function dashboardPage() {
   const figures = h(".stack");
   const load = async (days) => fill(figures, charts(await get(path`dashboard?days=${days}`)));
   const [log] = await Promise.all([logPanel(), may("run") && load(30)]);
-  const period = may("run") && choice("Period", { 7: "7 days", 30: "30 days", 90: "90 days" }, "30", load);
-  const text = may("admin") ? "Every run that has ended, from here and from the command line." : "Your runs that have ended.";
+  const period =
+    may("run") && choice("Period", { 7: "7 days", 30: "30 days", 90: "90 days" }, "30", load);
+  const text = may("admin")
+    ? "Every run that has ended, from here and from the command line."
+    : "Your runs that have ended.";
   return h(".page", heading("Dashboard", text, period), figures, log);
 }

@@ -16,7 +16,7 @@ export function approvalsView(state, session) {
   const more = h("small");
   let drawn;
   const draw = () => {
-    const waiting = state.driver ? [...state.approvals.values()] : [];
+    const waiting = [...state.approvals.values()];
     more.textContent = waiting.length > 1 ? `${waiting.length - 1} more waiting` : "";
     if (drawn === (drawn = `${waiting[0]?.id} ${state.driver}`)) return;
     fill(element, waiting[0] && card(waiting[0], session, state.driver === "server", more));
@@ -25,14 +25,25 @@ export function approvalsView(state, session) {
 }
 
 function card(request, session, here, more) {
-  const message = h("input.grow", { placeholder: "If you refuse, say why", "aria-label": "Reason" });
+  const message = h("input.grow", {
+    placeholder: "If you refuse, say why",
+    "aria-label": "Reason",
+  });
   const reply = (label, answer, kind) => {
     const body = () => ({ answer, message: message.value });
-    return button(label, () => api("POST", path`sessions/${session}/approvals/${request.id}`, body()), kind);
+    return button(
+      label,
+      () => api("POST", path`sessions/${session}/approvals/${request.id}`, body()),
+      kind,
+    );
   };
   const allowed = request.contained || may("admin");
   const lasting = allowed && request.rules?.length > 0;
-  const who = h("a", { href: linkTo(request.run) }, [...(request.ancestors ?? []), request.agent].join(" › "));
+  const who = h(
+    "a",
+    { href: linkTo(request.run) },
+    [...(request.ancestors ?? []), request.agent].join(" › "),
+  );
   const answers = [
     message,
     reply("Refuse", "no"),
@@ -44,10 +55,34 @@ function card(request, session, here, more) {
   return h(
     "section.approval",
     { "aria-label": "Approval", role: "alertdialog" },
-    h(".between", h("div", who, " asks to use ", h("strong", request.tool), " ", h("code", visible(request.summary))), more),
-    preview && h("pre", { tabIndex: 0 }, request.tool === "Bash" ? preview : diffLines(preview.trimEnd().split("\n"))),
-    h("small", visible(request.reason), lasting && [" A lasting yes allows ", h("code", visible(request.rules.join(", ")))]),
-    !allowed && notice("quiet", "This goes beyond an ordinary edit or a sandboxed command, so only an admin can allow it."),
+    h(
+      ".between",
+      h(
+        "div",
+        who,
+        " asks to use ",
+        h("strong", request.tool),
+        " ",
+        h("code", visible(request.summary)),
+      ),
+      more,
+    ),
+    preview &&
+      h(
+        "pre",
+        { tabIndex: 0 },
+        request.tool === "Bash" ? preview : diffLines(preview.trimEnd().split("\n")),
+      ),
+    h(
+      "small",
+      visible(request.reason),
+      lasting && [" A lasting yes allows ", h("code", visible(request.rules.join(", ")))],
+    ),
+    !allowed &&
+      notice(
+        "quiet",
+        "This goes beyond an ordinary edit or a sandboxed command, so only an admin can allow it.",
+      ),
     here ? h(".actions", answers) : h("small", "Answer it where the session is running."),
   );
 }

@@ -17,7 +17,12 @@ function loading(element, version, load) {
 export function transcriptView(state, run) {
   const steps = h(".steps");
   const tail = h("div");
-  const element = h(".transcript", { tabIndex: 0, role: "log", "aria-label": "Transcript" }, steps, tail);
+  const element = h(
+    ".transcript",
+    { tabIndex: 0, role: "log", "aria-label": "Transcript" },
+    steps,
+    tail,
+  );
   let settled = 0; // steps before this one no longer change
   let draft = "";
 
@@ -38,20 +43,24 @@ export function transcriptView(state, run) {
     );
   }
 
-  const view = loading(element, () => run.seq, async () => {
-    const { entries } = await getAll(path`runs/${run.id}/transcript`, "entries", settled);
-    keepingTheEnd(() => {
-      entries.forEach((entry, at) => {
-        const [old, key] = [steps.children[settled + at], JSON.stringify(entry)];
-        if (old?.key === key) return;
-        const fresh = Object.assign(step(entry), { key, open: old?.open });
-        old ? old.replaceWith(fresh) : steps.append(fresh);
+  const view = loading(
+    element,
+    () => run.seq,
+    async () => {
+      const { entries } = await getAll(path`runs/${run.id}/transcript`, "entries", settled);
+      keepingTheEnd(() => {
+        entries.forEach((entry, at) => {
+          const [old, key] = [steps.children[settled + at], JSON.stringify(entry)];
+          if (old?.key === key) return;
+          const fresh = Object.assign(step(entry), { key, open: old?.open });
+          old ? old.replaceWith(fresh) : steps.append(fresh);
+        });
+        drawTail();
       });
-      drawTail();
-    });
-    const open = entries.findIndex(({ step }) => step.kind === "call" && step.text === undefined);
-    settled += open < 0 ? entries.length : open;
-  });
+      const open = entries.findIndex(({ step }) => step.kind === "call" && step.text === undefined);
+      settled += open < 0 ? entries.length : open;
+    },
+  );
   const draw = () => {
     if (state.draft && !run.parent && draft !== state.draft) keepingTheEnd(drawTail);
     view.draw();
@@ -70,7 +79,11 @@ function step({ step, html }) {
   switch (step.kind) {
     case "prompt":
       if (step.origin === "child") return folded("inherit", "Report", "from a subagent", step.text);
-      return h(".prompt", step.origin !== "user" && h("small", `From the ${step.origin}`), step.text);
+      return h(
+        ".prompt",
+        step.origin !== "user" && h("small", `From the ${step.origin}`),
+        step.text,
+      );
     case "reply":
       return html ? prose(html) : h(".prose.plain", step.text);
     case "thinking":
@@ -84,15 +97,25 @@ function step({ step, html }) {
 
 export function receiptView(state, run) {
   const element = h(".receipt", { tabIndex: 0 });
-  return loading(element, () => run.seq, async () => {
-    const report = await get(path`runs/${run.id}?children=false`);
-    fill(element, h("small", "Recorded by depute, not by the model."), receipt(report));
-  });
+  return loading(
+    element,
+    () => run.seq,
+    async () => {
+      const report = await get(path`runs/${run.id}?children=false`);
+      fill(element, h("small", "Recorded by depute, not by the model."), receipt(report));
+    },
+  );
 }
 
 function receipt({ receipt, usage, turns, model, output }) {
   const row = (label, items, show = (it) => h("code", it)) =>
-    items.length > 0 && [h("dt", label), h("dd.lines", items.map((it) => h("div", show(it))))];
+    items.length > 0 && [
+      h("dt", label),
+      h(
+        "dd.lines",
+        items.map((it) => h("div", show(it))),
+      ),
+    ];
   const ran = ({ command, exit_code: code }) => [
     h("code", command),
     code === null ? badge("outcome unknown", "warn") : badge(`exit ${code}`, code ? "bad" : "good"),
@@ -103,7 +126,9 @@ function receipt({ receipt, usage, turns, model, output }) {
   ];
   const cached = percent(usage.cached_tokens, usage.input_tokens);
   const tokens = `${number(usage.input_tokens)} in (${cached} cached), ${number(usage.output_tokens)} out`;
-  const merge = receipt.merge && [receipt.merge.status, receipt.merge.ref, ...receipt.merge.conflicts].join(" ");
+  const merge =
+    receipt.merge &&
+    [receipt.merge.status, receipt.merge.ref, ...receipt.merge.conflicts].join(" ");
   return h(
     "dl.facts",
     row("Work", [`${count(turns, "turn")}, ${count(receipt.tool_calls, "tool call")}`], String),
@@ -117,24 +142,38 @@ function receipt({ receipt, usage, turns, model, output }) {
     row("Cited", receipt.citations, cited),
     row("Read", receipt.files_read),
     row("Merge", merge ? [merge] : [], String),
-    row("Notes", [...receipt.notes, ...(receipt.untrusted ? ["It read untrusted text."] : [])], String),
+    row(
+      "Notes",
+      [...receipt.notes, ...(receipt.untrusted ? ["It read untrusted text."] : [])],
+      String,
+    ),
     row("Output", output === null ? [] : [output], (it) => h("pre", JSON.stringify(it, null, 2))),
   );
 }
 
 export function diffView(state, run) {
   const element = h(".diff", { tabIndex: 0 });
-  return loading(element, () => `${run.calls} ${run.status}`, async () => {
-    const { patch, uncertain } = await get(path`runs/${run.id}/diff`);
-    const lines = patch.split("\n");
-    const files = lines.slice(0, MAX_LINES).join("\n").split(/^diff --git /m).slice(1);
-    fill(
-      element,
-      uncertain.length > 0 && notice("warn", `Another writer may have changed: ${uncertain.join(", ")}`),
-      patch ? files.map(fileDiff) : empty("No changes"),
-      lines.length > MAX_LINES && notice("warn", "There is more. See ", h("code", `depute diff ${run.id}`)),
-    );
-  });
+  return loading(
+    element,
+    () => `${run.calls} ${run.status}`,
+    async () => {
+      const { patch, uncertain } = await get(path`runs/${run.id}/diff`);
+      const lines = patch.split("\n");
+      const files = lines
+        .slice(0, MAX_LINES)
+        .join("\n")
+        .split(/^diff --git /m)
+        .slice(1);
+      fill(
+        element,
+        uncertain.length > 0 &&
+          notice("warn", `Another writer may have changed: ${uncertain.join(", ")}`),
+        patch ? files.map(fileDiff) : empty("No changes"),
+        lines.length > MAX_LINES &&
+          notice("warn", "There is more. See ", h("code", `depute diff ${run.id}`)),
+      );
+    },
+  );
 }
 
 function fileDiff(text) {

@@ -27,7 +27,7 @@ export class SessionState {
   }
 
   hear(event) {
-    if (event.type === "state") return Object.assign(this, { driver: event.driver, draft: event.draft });
+    if (event.type === "state") return this.#stand(event);
     if (event.type === "run_started") this.#start(event);
     const run = this.runs.get(event.run);
     if (!run) return;
@@ -53,7 +53,7 @@ export class SessionState {
         run.asking += 1;
         break;
       case "approval_answered":
-        run.asking -= this.approvals.delete(event.id);
+        this.#settle(event.id);
         break;
       case "prompted":
         if (event.child && this.runs.has(event.child)) this.runs.get(event.child).background = true;
@@ -64,10 +64,29 @@ export class SessionState {
     }
   }
 
+  #stand({ driver, draft, waiting }) {
+    Object.assign(this, { driver, draft });
+    // A crash leaves requests that no event ever answers.
+    const open = new Set(waiting ?? (driver ? this.approvals.keys() : []));
+    for (const id of this.approvals.keys()) if (!open.has(id)) this.#settle(id);
+  }
+
+  #settle(id) {
+    const request = this.approvals.get(id);
+    if (this.approvals.delete(id)) this.runs.get(request.run).asking -= 1;
+  }
+
   #start({ run: id, agent, spec, at }) {
     if (!this.runs.has(id)) {
       const parent = this.runs.get(spec.parent);
-      const run = { id, agent, parent, children: [], level: parent ? parent.level + 1 : 0, started: at };
+      const run = {
+        id,
+        agent,
+        parent,
+        children: [],
+        level: parent ? parent.level + 1 : 0,
+        started: at,
+      };
       this.runs.set(id, Object.assign(run, { usage: NO_USAGE, calls: 0, asking: 0, doing: "" }));
       parent?.children.push(run);
       this.#order = null;

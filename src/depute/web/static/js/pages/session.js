@@ -11,7 +11,12 @@ import { backgroundView, timelineView, treeView } from "./session-tree.js";
 import { sessionActions } from "./sessions.js";
 
 const TABS = { transcript: "Transcript", receipt: "Receipt", diff: "Diff", timeline: "Timeline" };
-const VIEWS = { transcript: transcriptView, receipt: receiptView, diff: diffView, timeline: timelineView };
+const VIEWS = {
+  transcript: transcriptView,
+  receipt: receiptView,
+  diff: diffView,
+  timeline: timelineView,
+};
 
 /** An element that is filled again only when its key changes, so that focus and clicks survive. */
 function region(selector, key, content) {
@@ -26,33 +31,83 @@ export async function sessionPage(signal, id, wanted = id) {
   const top = () => state.runs.get(id);
   const selected = () => state.runs.get(wanted) ?? top();
   const isLive = (run) => run.status === "running" && state.driver === "server";
-  const cancel = (label, run) => button(label, () => api("POST", path`runs/${run.id}/cancel`), "", "stop");
+  const cancel = (label, run) =>
+    button(label, () => api("POST", path`runs/${run.id}/cancel`), "", "stop");
   let [tab, connected, view, frame] = ["transcript", true];
 
-  const summary = region(".summary", () => [state.statusOf(top()), state.runs.size, usage(top().usage), connected, state.mode, session.archived], () => [
-    connected ? status(state.statusOf(top())) : badge("Reconnecting…", "warn"),
-    session.archived && badge("Archived"),
-    h("small", dotted(session.user ?? "command line", session.source, state.mode && `${state.mode} mode`, count(state.runs.size - 1, "subagent"), usage(top().usage))),
-  ]);
+  const summary = region(
+    ".summary",
+    () => [
+      state.statusOf(top()),
+      state.runs.size,
+      usage(top().usage),
+      connected,
+      state.mode,
+      session.archived,
+    ],
+    () => [
+      connected ? status(state.statusOf(top())) : badge("Reconnecting…", "warn"),
+      session.archived && badge("Archived"),
+      h(
+        "small",
+        dotted(
+          session.user ?? "command line",
+          session.source,
+          state.mode && `${state.mode} mode`,
+          count(state.runs.size - 1, "subagent"),
+          usage(top().usage),
+        ),
+      ),
+    ],
+  );
   const resumable = () => !state.driver && (top().resumable || top().status === "running");
-  const controls = region(".actions", () => [isLive(top()), resumable()], () => [
-    isLive(top()) && cancel("Cancel", top()),
-    resumable() && button("Resume", () => api("POST", path`sessions/${id}/resume`), "", "play"),
-  ]);
-  const runHead = region(".run-head", () => [selected().id, state.statusOf(selected())], () => [
-    h("h2.line", selected().agent, " ", h("span", selected().task)),
-    selected().parent && status(state.statusOf(selected())),
-    selected().parent && isLive(selected()) && cancel("Stop", selected()),
-  ]);
-  const body = region(".run-body", () => [selected().id, tab], () => (view = VIEWS[tab](state, selected())).element);
+  const controls = region(
+    ".actions",
+    () => [isLive(top()), resumable()],
+    () => [
+      isLive(top()) && cancel("Cancel", top()),
+      resumable() && button("Resume", () => api("POST", path`sessions/${id}/resume`), "", "play"),
+    ],
+  );
+  const runHead = region(
+    ".run-head",
+    () => [selected().id, state.statusOf(selected())],
+    () => [
+      h("h2.line", selected().agent, " ", h("span", selected().task)),
+      selected().parent && status(state.statusOf(selected())),
+      selected().parent && isLive(selected()) && cancel("Stop", selected()),
+    ],
+  );
+  const body = region(
+    ".run-body",
+    () => [selected().id, tab],
+    () => (view = VIEWS[tab](state, selected())).element,
+  );
 
-  const chat = composer("Message the main agent", "Send", (text) => api("POST", path`sessions/${id}/messages`, { text }));
-  const foot = region(".run-foot", () => [selected() === top(), state.driver === "other"], () => {
-    if (selected() !== top()) return h("small", "A subagent's transcript is read-only. ", h("a", { href: route("sessions", id) }, "Back to the conversation"));
-    return state.driver === "other" ? h("small", "This session is running in another process.") : chat;
-  });
+  const chat = composer("Message the main agent", "Send", (text) =>
+    api("POST", path`sessions/${id}/messages`, { text }),
+  );
+  const foot = region(
+    ".run-foot",
+    () => [selected() === top(), state.driver === "other"],
+    () => {
+      if (selected() !== top())
+        return h(
+          "small",
+          "A subagent's transcript is read-only. ",
+          h("a", { href: route("sessions", id) }, "Back to the conversation"),
+        );
+      return state.driver === "other"
+        ? h("small", "This session is running in another process.")
+        : chat;
+    },
+  );
 
-  const [tree, background, approvals] = [treeView(state, selected), backgroundView(state), approvalsView(state, id)];
+  const [tree, background, approvals] = [
+    treeView(state, selected),
+    backgroundView(state),
+    approvalsView(state, id),
+  ];
   const parts = [summary, controls, runHead, body, foot, tree, background, approvals];
   const redraw = () => {
     frame ??= requestAnimationFrame(() => {
@@ -78,16 +133,29 @@ export async function sessionPage(signal, id, wanted = id) {
     h(
       "header.heading",
       h("a.icon-button", { href: route("sessions"), "aria-label": "All sessions" }, icon("back")),
-      h(".grow", h("h1.line", { title: session.title }, session.title || "Untitled"), summary.element),
-      h(".actions", controls.element, menu("Session actions", () => sessionActions(session, afterAction))),
+      h(
+        ".grow",
+        h("h1.line", { title: session.title }, session.title || "Untitled"),
+        summary.element,
+      ),
+      h(
+        ".actions",
+        controls.element,
+        menu("Session actions", () => sessionActions(session, afterAction)),
+      ),
     ),
-    h(".side", h("section.panel.tree", h("header", h("h2", "Agents")), tree.element), background.element),
+    h(
+      ".side",
+      h("section.panel.tree", h("header", h("h2", "Agents")), tree.element),
+      background.element,
+    ),
     h("section.panel.run", runHead.element, tabs, body.element, approvals.element, foot.element),
   );
   // Choosing another run keeps the page, and so its connection.
   page.handles = (name, other, run = id) => {
     if (name !== "sessions" || other !== id || signal.aborted) return false;
     wanted = run;
+    scrollTo(0, 0);
     if (tab === "timeline") tabs.querySelector("input").click();
     redraw();
     return true;

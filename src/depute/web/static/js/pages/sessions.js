@@ -3,10 +3,27 @@
 import { api, get, may, me, path } from "../api.js";
 import { coalesce, fill, h, route } from "../dom.js";
 import { ago, count, dotted, usage } from "../format.js";
-import { button, choice, composer, confirmDelete, empty, heading, menu, searchBox, select, status, toast } from "../widgets.js";
+import {
+  button,
+  choice,
+  composer,
+  confirmDelete,
+  empty,
+  heading,
+  menu,
+  searchBox,
+  select,
+  status,
+  toast,
+} from "../widgets.js";
 import { sourceSelect } from "./agent-grant.js";
 
-const MODES = { plan: "Plan: read only", ask: "Ask before changes", edit: "Edit freely", bypass: "Bypass approvals" };
+const MODES = {
+  plan: "Plan: read only",
+  ask: "Ask before changes",
+  edit: "Edit freely",
+  bypass: "Bypass approvals",
+};
 const PAGE = 50;
 
 /** The entries of a session's menu. `then` hears what was done. */
@@ -27,17 +44,30 @@ export function sessionActions({ id, archived }, then) {
 
 function starter() {
   const modes = Object.entries(MODES);
-  const mode = select(modes.slice(0, Object.keys(MODES).indexOf(me.mode) + 1), me.mode, null, "Mode");
+  const mode = select(
+    modes.slice(0, Object.keys(MODES).indexOf(me.mode) + 1),
+    me.mode,
+    null,
+    "Mode",
+  );
   const fields = h(".columns.template");
   const ask = (name) => h("input", { name, placeholder: name, "aria-label": name, required: true });
   const showFields = () => fill(fields, (me.fields[source.value] ?? []).map(ask));
   const source = sourceSelect(showFields);
   const start = async (prompt) => {
-    const given = Object.fromEntries([...fields.children].map((input) => [input.name, input.value]));
+    const given = Object.fromEntries(
+      [...fields.children].map((input) => [input.name, input.value]),
+    );
     const body = { prompt, fields: given, mode: mode.value, source: source.value || null };
     location.hash = route("sessions", (await api("POST", "sessions", body)).id);
   };
-  const form = composer("Describe a task to start a session", "Start", start, mode, source.length > 1 && source);
+  const form = composer(
+    "Describe a task to start a session",
+    "Start",
+    start,
+    mode,
+    source.length > 1 && source,
+  );
   form.lastChild.before(showFields());
   return form;
 }
@@ -50,11 +80,21 @@ export async function sessionsPage(signal) {
 
   const load = coalesce(async () => {
     const { search, archived, offset } = query;
-    const page = await get(path`sessions?search=${search}&archived=${archived}&offset=${offset}&limit=${PAGE}`);
-    if (drawn === (drawn = JSON.stringify([page, query, page.sessions.map((it) => ago(it.updated))]))) return;
-    const rows = page.sessions.map((session) => row(session, page.waiting.includes(session.id), load));
+    const page = await get(
+      path`sessions?search=${search}&archived=${archived}&offset=${offset}&limit=${PAGE}`,
+    );
+    if (
+      drawn === (drawn = JSON.stringify([page, query, page.sessions.map((it) => ago(it.updated))]))
+    )
+      return;
+    const rows = page.sessions.map((session) =>
+      row(session, page.waiting.includes(session.id), load),
+    );
     const focused = list.contains(document.activeElement) && document.activeElement.hash;
-    const none = search || archived ? empty("No session matches") : empty("No sessions yet", "Start one above. Runs from the command line show up here too.");
+    const none =
+      search || archived
+        ? empty("No session matches")
+        : empty("No sessions yet", "Start one above. Runs from the command line show up here too.");
     fill(list, rows.length ? rows : none);
     [...list.querySelectorAll("a")].find((link) => link.hash === focused)?.focus();
     fill(
@@ -67,13 +107,25 @@ export async function sessionsPage(signal) {
 
   await load();
   const idle = () => !document.hidden && !list.querySelector(":popover-open, button:focus");
-  const timer = setInterval(() => (signal.aborted ? clearInterval(timer) : idle() && load().catch(() => {})), 2000);
+  const timer = setInterval(
+    () => (signal.aborted ? clearInterval(timer) : idle() && load().catch(() => {})),
+    2000,
+  );
   const shelf = (value) => change({ archived: value === "archived" });
   return h(
     ".page.narrow",
-    heading("Sessions", may("admin") ? "Everyone's conversations, from here and from the command line." : "Your conversations."),
+    heading(
+      "Sessions",
+      may("admin")
+        ? "Everyone's conversations, from here and from the command line."
+        : "Your conversations.",
+    ),
     starter(),
-    h(".between", choice("Show", { active: "Active", archived: "Archived" }, "active", shelf), searchBox("Search sessions", (search) => change({ search }))),
+    h(
+      ".between",
+      choice("Show", { active: "Active", archived: "Archived" }, "active", shelf),
+      searchBox("Search sessions", (search) => change({ search })),
+    ),
     list,
     more,
   );
@@ -82,7 +134,13 @@ export async function sessionsPage(signal) {
 function row(session, waiting, reload) {
   const title = session.title || "Untitled";
   const elsewhere = session.workspace !== me.workspace && session.workspace;
-  const details = dotted(session.user ?? "command line", session.source, elsewhere, count(session.agents, "subagent"), usage(session.usage));
+  const details = dotted(
+    session.user ?? "command line",
+    session.source,
+    elsewhere,
+    count(session.agents, "subagent"),
+    usage(session.usage),
+  );
   return h(
     "article.row",
     { "aria-label": title },

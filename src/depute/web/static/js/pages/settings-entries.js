@@ -10,15 +10,34 @@ export function entriesPanel({ settings, save }, { title, text, noun, section, r
   function edit(name) {
     const { content, read } = form(settings[section][name]?.value ?? {});
     const input = h("input", { value: name, required: true, disabled: Boolean(name) });
-    const submit = () => save(section, input.value.trim(), read(), name ? undefined : "").then(draw);
-    dialog(name ? `Edit ${name}` : `Add a ${noun}`, [field("Name", input), content], "Save", submit);
+    const submit = () =>
+      save(section, input.value.trim(), read(), name ? undefined : "").then(draw);
+    dialog(
+      name ? `Edit ${name}` : `Add a ${noun}`,
+      [field("Name", input), content],
+      "Save",
+      submit,
+    );
   }
 
   function entry([name, { value, path }]) {
     const { details, controls, below } = row(name, value);
-    const remove = () => confirmDelete(`Delete ${name}?`, `This removes it from ${path}.`, () => save(section, name, null).then(draw));
-    const actions = menu(`Actions for ${name}`, () => [["Edit", () => edit(name)], ["Delete", remove, "danger"]]);
-    return h("article.row", { "aria-label": name }, h(".grow", h("strong", name), h("small", details)), controls, actions, below);
+    const remove = () =>
+      confirmDelete(`Delete ${name}?`, `This removes it from ${path}.`, () =>
+        save(section, name, null).then(draw),
+      );
+    const actions = menu(`Actions for ${name}`, () => [
+      ["Edit", () => edit(name)],
+      ["Delete", remove, "danger"],
+    ]);
+    return h(
+      "article.row",
+      { "aria-label": name },
+      h(".grow", h("strong", name), h("small", details)),
+      controls,
+      actions,
+      below,
+    );
   }
 
   function draw() {

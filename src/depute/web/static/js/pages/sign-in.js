@@ -5,7 +5,12 @@ import { field, notice } from "../widgets.js";
 export const brand = () => h(".brand", h("img", { src: "/static/logo.svg", alt: "" }), "depute");
 
 export function signInPage() {
-  const token = h("input", { type: "password", required: true, autofocus: true });
+  const token = h("input", {
+    type: "password",
+    autocomplete: "current-password",
+    required: true,
+    autofocus: true,
+  });
   const problem = h("div");
   const onsubmit = async (event) => {
     event.preventDefault();
