@@ -178,3 +178,18 @@ async def test_the_total_counts_a_dispatch_that_outlasts_the_conversation(model,
         top = await s.send("Top")
         await s.dispatch("default", "Work")
         assert s.report.usage.output_tokens == 40
+
+
+async def test_a_resumed_run_keeps_all_its_results_and_denials(model, session, project):
+    (project / "a.py").write_text("THE_DETAIL\n")
+    first = call("Read", file_path="a.py") + call("Write", file_path="b", content="")
+    model.on("Work", first, *[call("Glob", pattern="*")] * 3, hang)
+    async with session() as s:
+        await s.start("explorer", "Work")
+        await model.until("Work", 5)
+    model.on("Work", "Done")
+    async with session(session=s.id) as s:
+        (child,) = (await s.resume()).children
+    assert (child.status, child.receipt.tool_calls) == ("completed", 5)
+    assert "Write" in child.receipt.denied[0].reason
+    assert b"THE_DETAIL" in model.requests[-1].raw

@@ -92,6 +92,9 @@ class Journal(Protocol):
 class Archive(Journal, Protocol):
     """A journal with the queries that faces need. `user` keeps to that user's sessions."""
 
+    async def outline(self, session: str) -> list[Event]:
+        """Its events, less the tool output that models have read: all that a replay needs."""
+
     async def sessions(
         self,
         *,

@@ -39,7 +39,8 @@ async def open_prompt(run: Run) -> Prompt:
 
 
 def is_full(run: Run, prompt: Prompt) -> bool:
-    return prompt.tokens > run.window * FULL
+    full = run.window * FULL
+    return prompt.thread.size > full and prompt.tokens > full
 
 
 async def shrink(run: Run, summarise: bool = False) -> bool:

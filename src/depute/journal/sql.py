@@ -5,10 +5,11 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any
 
 from depute.core.errors import JournalError, UsageError
-from depute.core.events import Event, RunFinished, session_of
+from depute.core.events import CallFinished, Event, Replied, RunFinished, session_of
 from depute.core.journal import Figures, LogEntry, RunRow, SessionRow, State, Writer
 from depute.core.messages import Usage
 from depute.core.report import Report
+from depute.core.tool import Outcome
 from depute.journal.commits import Committer, SessionWriter
 from depute.journal.rows import column, decode
 from depute.journal.store import Statement, Store
@@ -81,6 +82,22 @@ class SqlJournal:
         sql = f"SELECT body FROM events WHERE {where} AND seq > ? ORDER BY seq"
         rows = await self._store.read(sql, *values, after)
         return [event for (body,) in rows for event in decode(body) if event.seq > after]
+
+    async def outline(self, session: str) -> list[Event]:
+        sql = "SELECT seq, body FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT 2000"
+        events: list[Event] = []
+        unread: dict[str, list[Outcome]] = {}  # by run
+        after = 0
+        while rows := await self._store.read(sql, column(session), after):
+            after = rows[-1][0]
+            events += (page := [event for _, body in rows for event in decode(body)])
+            for event in page:
+                if isinstance(event, CallFinished) and not event.outcome.denied:
+                    unread.setdefault(event.run, []).append(event.outcome)
+                elif isinstance(event, Replied):
+                    for outcome in unread.pop(event.run, ()):
+                        outcome.text, outcome.images = "", ()
+        return events
 
     async def sessions(
         self,
@@ -178,8 +195,7 @@ class SqlJournal:
             for session in dict.fromkeys(sessions):
                 await claims.enter_async_context(self._store.claim(_checked(session)))
                 statements += [
-                    (f"DELETE FROM {table} WHERE session = ?", (session,))
-                    for table in self._tables
+                    (f"DELETE FROM {table} WHERE session = ?", (session,)) for table in self._tables
                 ]
                 statements.append(("DELETE FROM sessions WHERE id = ?", (session,)))
             if first:

@@ -163,7 +163,7 @@ class Session(Wiring):
         if self._desk.busy:
             raise UsageError("The session is still working.")
         await self._writer.committed()
-        if not (past := await self._journal.events(self.id, below=True)):
+        if not (past := await self._journal.outline(self.id)):
             raise UsageError("There is nothing to resume.")
         if self._continues:
             self._rewire(past)

@@ -104,7 +104,7 @@ class Wiring:
                 self._journal.drive(self.id, self._feed.publish)
             )
             if self._continues:
-                self._past = await self._journal.events(self.id, below=True)
+                self._past = await self._journal.outline(self.id)
                 self._inherit()
             self._wire()
             self._past = []
@@ -192,7 +192,7 @@ class Wiring:
         If that raises, the session stays as it was.
         """
         await self._writer.committed()
-        past = await self._journal.events(self.id, below=True)
+        past = await self._journal.outline(self.id)
         if self._desk.busy:
             raise UsageError("The session is still working.")
         given, outfitter = self._options, self.outfitter
@@ -298,6 +298,8 @@ class Wiring:
     def _set_streaming(self, wanted: bool) -> None:
         if self._opened:
             self._opened.tree.streaming = wanted
+        if self._sender:
+            self._sender.share_rules()
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
