@@ -25,3 +25,5 @@ async def fleet(stack, database, model, home, project, tmp_path_factory, monkeyp
     commit(project, "echo 'x = 1' >a.py; echo KEY=hidden >.env")
     async with aclosing(Fleet(tmp_path_factory.mktemp("workers"), (project, home))) as fleet:
         yield fleet
+    for worker in fleet.workers:
+        print(worker.log)

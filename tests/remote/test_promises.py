@@ -1,17 +1,22 @@
 """What holds for a local child holds for one on a worker. The model is scripted."""
 
 import asyncio
+import random
 import signal
+import ssl
 import sys
+from contextlib import closing, suppress
 
 import msgspec
 import pytest
+from aiohttp import web
 from support.fleet import said, stored, until
 from support.folders import sh, shelf
 from support.scripted import agent, call, hang
 from support.stack import sql
 
 from depute.core import events as ev
+from depute.core.errors import DeputeError
 
 LEAD = {"name": "lead", "description": "Leads", "prompt": "Lead.", "can_spawn": True}
 
@@ -290,3 +295,115 @@ async def test_a_wrong_set_up_is_named(fleet, cli, monkeypatch, unset, command, 
     monkeypatch.delenv(unset or "UNUSED", raising=False)
     done = await cli(*command)
     assert done.status == 2 and message in done.err
+
+
+async def test_a_reply_streams_to_the_callers_listeners(fleet, model, session):
+    await fleet.start("w")
+    heard, text = [], "字" * 3000
+
+    async def slowly(request):
+        async def body():
+            chunk = {"choices": [{"index": 0, "delta": {"content": text}}]}
+            yield b"data: %b\n\n" % msgspec.json.encode(chunk)
+            await until(lambda: "".join(heard) == text)
+            yield model.stream("!", request).body
+
+        return web.Response(body=body(), content_type="text/event-stream")
+
+    model.on("Talk", call("Read", file_path="a.py"), slowly)
+    async with remote(session) as s:
+        s.subscribe(lambda e: isinstance(e, ev.Delta) and heard.append(e.text), deltas=True)
+        assert (await s.dispatch("explorer", "Talk")).text == f"{text}!"
+
+
+async def test_an_interrupted_map_resumes_and_a_conflict_is_redone(
+    fleet, model, project, session, database
+):
+    await fleet.start("w")
+    (project / "large.bin").write_bytes(random.Random(0).randbytes(2_000_000))
+    resumed = asyncio.Event()
+
+    def append(request):
+        return call("Bash", command=f"echo {request.task[-1]} >>a.py")
+
+    async def answer(request):
+        await resumed.wait()
+        return "Done"
+
+    async def run_map():
+        return [report.status async for report in s.map("general", "Append {item}", ["a", "b"])]
+
+    model.on("Append", append, answer, append, "Redone")
+    async with remote(session, mode="edit") as s:
+        mapping = asyncio.create_task(run_map())
+        await model.until("Append", 4)
+        s.interrupt()
+        assert await mapping == ["cancelled"] * 2
+    assert len(shelf(project)) == 2
+    resumed.set()
+    async with session(session=s.id) as s:
+        assert (await s.resume()).status == "completed"
+    assert sorted((project / "a.py").read_text().splitlines()) == ["a", "b", "x = 1"]
+    ((sent,),) = sql(database.url, "SELECT SUM(length(body)) FROM parcels")
+    assert 2_000_000 < sent < 4_200_000  # once by each of the two callers, at most
+
+
+async def test_an_isolated_grandchild_keeps_its_files_when_its_worker_dies(
+    fleet, model, project, session
+):
+    doomed = await fleet.start("doomed")
+
+    async def second(request):
+        if doomed.process.returncode is None:
+            await hang(request)
+        return call("Bash", command="echo second >>new.txt")
+
+    model.on("Lead", agent("Add", "general", isolation="worktree"), "Led")
+    model.on("Add", call("Bash", command="echo first >>new.txt"), second, "Added")
+    async with remote(session, agents=[LEAD], mode="edit") as s:
+        child = await s.start("lead", "Lead")
+        await model.until("Add", 2)
+        doomed.signal(signal.SIGKILL)
+        await fleet.start("heir", env={"DEPUTE_HOME": str(doomed.home)})
+        assert (await child.wait()).status == "completed"
+    assert (project / "new.txt").read_text() == "first\nsecond\n"
+    assert len(list(doomed.home.glob("sessions/*"))) == 1  # what the dead one left is gone
+
+
+async def test_temporal_is_reached_through_mutual_tls(
+    fleet, model, session, stack, tmp_path, monkeypatch, need
+):
+    need("openssl", "apt install openssl")
+    sh(
+        tmp_path,
+        "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1';"
+        "$new -subj /CN=ca -keyout ca.key -out ca.pem;"
+        "$new -subj /CN=leaf -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key"
+        " -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:temporal.test",
+    )
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.pem")
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.set_alpn_protocols(["h2"])
+
+    async def pipe(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        inner = await asyncio.open_connection(*stack.env["TEMPORAL_ADDRESS"].split(":"))
+        await asyncio.gather(pipe(reader, inner[1]), pipe(inner[0], writer))
+
+    await fleet.start("w")
+    model.on("Look", "Looked")
+    files = {f"tls_{name}": str(tmp_path / f"{name}.pem") for name in ("ca", "cert", "key")}
+    with closing(await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)) as proxy:
+        monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("TEMPORAL_API_KEY", "a-key-for-temporal")
+        secure = {"remote": files | {"tls_server_name": "temporal.test"}}
+        async with remote(session, settings=secure) as s:
+            assert (await s.dispatch("explorer", "Look")).text == "Looked"
+        with pytest.raises(DeputeError, match=r"Temporal at .* cannot be used"):
+            async with remote(session, settings={"remote": files}):  # for another name
+                pass

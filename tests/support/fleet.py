@@ -58,7 +58,6 @@ class Fleet:
             if worker.process.returncode is None:
                 worker.signal(signal.SIGKILL)
             await worker.process.wait()
-            print(worker.log)
 
 
 async def until(condition, seconds=90):

@@ -41,12 +41,12 @@ class Database:
 
 class Stack:
     def __init__(self, **variables):
-        self._variables = variables
+        self.variables = variables
         self.env = {}
 
     def do(self, *words):
         done = subprocess.run(
-            [SCRIPT, *words], env=os.environ | self._variables, capture_output=True, text=True
+            [SCRIPT, *words], env=os.environ | self.variables, capture_output=True, text=True
         )
         assert done.returncode == 0 or words == ("env",), done.stderr
         self.env |= dict(line.split()[1].split("=", 1) for line in done.stdout.splitlines())
@@ -76,9 +76,8 @@ def running_stack():
 
 
 @contextmanager
-def own_stack():
+def new_stack():
     """Servers that may be restarted without harm to other tests."""
-    running_stack()
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = [str(each.getsockname()[1]) for each in (a, b)]
     with tempfile.TemporaryDirectory(prefix="depute-stack-") as data:

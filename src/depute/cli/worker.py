@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+import logging
 import signal
 import sys
 
@@ -31,6 +32,7 @@ async def main(args: argparse.Namespace) -> int:
         raise UsageError(problem)
     from depute.sdk.worker import Worker
 
+    logging.basicConfig(format="%(name)s: %(message)s")
     stop = asyncio.Event()
 
     def drain(number: int) -> None:

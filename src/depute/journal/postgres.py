@@ -26,6 +26,7 @@ _SETTINGS = {
     "search_path": "depute",
     # Whoever freezes or vanishes must let go of its locks.
     "idle_in_transaction_session_timeout": "4s",
+    "tcp_user_timeout": "20s",
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "3",
     "tcp_keepalives_count": "3",
@@ -45,6 +46,7 @@ CREATE TABLE shares (
     session TEXT, holder TEXT, share BYTEA, updated TIMESTAMPTZ, PRIMARY KEY (session, holder)
 )
 """
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _CLAIMS = """SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
     WHERE locktype = 'advisory' AND objsubid = 1 AND granted
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
@@ -68,6 +70,7 @@ class PostgresStore:
         self._claims: set[str] = set()
         self._claimant: Connection | None = None
         self._claiming = asyncio.Lock()
+        self.hearers: dict[str, Callable[[str], None]] = {}  # of `notify`, by claimed session
         self._reclaiming: asyncio.Task[None] | None = None
 
     async def read(self, sql: str, *values: Any) -> Sequence[Sequence[Any]]:
@@ -75,13 +78,15 @@ class PostgresStore:
         return rows
 
     async def write(self, statements: Sequence[Statement]) -> None:
-        await self.transact(lambda db: execute(db, statements))
+        await self.transact(lambda db: execute(db, statements), brief=False)
 
-    async def transact(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def transact(self, work: Callable[[Connection], Awaitable[T]], brief: bool = True) -> T:
         """`work` is run again if the connection breaks, even though it may have been committed."""
 
         async def whole(db: Connection) -> T:
-            await db.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            # A process that freezes in the middle of a statement does not count as idle.
+            limited = brief and db.get_server_version().major >= 17
+            await db.execute(_BEGIN + "; SET LOCAL transaction_timeout = '8s'" * limited)
             result = await work(db)
             await db.execute("COMMIT")
             return result
@@ -116,9 +121,19 @@ class PostgresStore:
         finally:
             async with self._claiming:
                 self._claims.discard(session)
+                self.hearers.pop(session, None)
                 with suppress(*_FAILURES):
                     if db := self._claimant:
                         await db.execute("SELECT pg_advisory_unlock($1)", _key(session))
+                        await db.remove_listener(session, self._heard)
+
+    async def notify(self, session: str, texts: Sequence[str]) -> None:
+        """Tell a session's driver, if it has one. Nothing is stored."""
+        await self.read("SELECT pg_notify(?, unnest(?::text[]))", session, texts)
+
+    def _heard(self, db: Connection, sender: int, session: str, text: str) -> None:
+        if hearer := self.hearers.get(session):
+            hearer(text)
 
     async def claimed(self, sessions: Collection[str]) -> set[str]:
         held = {key for (key,) in await self.read(_CLAIMS)} if sessions else set()
@@ -144,9 +159,11 @@ class PostgresStore:
                 db.add_termination_listener(self._reclaim)
                 for held in self._claims:  # if another was quicker, it also took the pen
                     await db.execute("SELECT pg_try_advisory_lock($1)", _key(held))
+                    await db.add_listener(held, self._heard)
             if session is None or session in self._claims:
                 return False
             if taken := await db.fetchval("SELECT pg_try_advisory_lock($1)", _key(session)):
+                await db.add_listener(session, self._heard)
                 self._claims.add(session)
             return bool(taken)
 
@@ -201,7 +218,7 @@ async def execute(db: Connection, statements: Sequence[Statement]) -> None:
 async def _prepare(db: Connection) -> None:
     exists = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'depute' AND tablename = 'format'"
     if not await db.fetchval(exists):
-        await db.execute("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(0, 0)")
+        await db.execute(f"{_BEGIN}; SELECT pg_advisory_xact_lock(0, 0)")
         if not await db.fetchval(exists):  # or another process was quicker
             if not await db.fetchval("SELECT to_regnamespace('depute') IS NOT NULL"):
                 await db.execute("CREATE SCHEMA depute")

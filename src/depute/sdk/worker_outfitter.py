@@ -18,6 +18,7 @@ from depute.sdk.remote import needs_the_caller
 from depute.sdk.settings import Settings
 from depute.workspace.folder import Folder
 
+_LOGINS = ("DEPUTE_DATABASE_URL", "TEMPORAL_API_KEY", "PGPASSWORD")  # no run's program gets these
 _COPY = (
     "\n<remote>\nYou work in a copy of the workspace. In commands, use relative paths.\n</remote>"
 )
@@ -28,6 +29,7 @@ class WorkerOutfitter(Outfitter):
 
     def __init__(self, own: Settings, setup: notes.Setup, root: Path, store: Path) -> None:
         config = own.config
+        env = {name: value for name, value in own.env.items() if name not in _LOGINS}
         # The caller's prices are those of its budget. Listing a local model lets it be downloaded.
         prices = {k: v for k, v in setup.model_info.items() if not k.startswith("local/")}
         config = replace(
@@ -41,19 +43,14 @@ class WorkerOutfitter(Outfitter):
             mcp={name: server for name, server in config.mcp.items() if name in setup.servers},
         )
         super().__init__(
-            replace(own, config=config, workspace=root, project=root),
+            replace(own, config=config, env=env, workspace=root, project=root),
             session=str(store.relative_to(own.home / "sessions")),
             notify=self._note,
         )
         self._setup = setup
+        self.secrets = (*self.models.secrets, *(own.env.get(name, "").strip() for name in _LOGINS))
         self._said: dict[str, None] = {}
         self.offer, self.one_offs = Offer(setup.agents, setup.builtins, {}), setup.one_offs
-
-    @property
-    def secrets(self) -> tuple[str, ...]:
-        env = self.settings.env
-        own = (env.get(name, "").strip() for name in ("DEPUTE_DATABASE_URL", "TEMPORAL_API_KEY"))
-        return (*self.models.secrets, *own)
 
     def policy_for(self, rules: notes.Rules) -> Policy:
         """Paths in rules mean what they mean to the caller."""

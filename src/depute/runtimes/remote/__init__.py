@@ -9,6 +9,7 @@ between, `engine.work.work`, is handed to a worker. The two speak through the jo
     visit.py        the worker's side of it
     checkpoints.py  the worker's writer, which commits files together with the calls that made them
     site.py         what a worker keeps of a session
+    live.py         streamed text and other events that are never stored
     parcels.py      files and terms, on their way through the database
     purse.py        the budget, in the database
     temporal.py     who does which handoff, and who takes over

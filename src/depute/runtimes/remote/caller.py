@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Protocol
 
@@ -21,6 +22,7 @@ from depute.journal.shared import Pen, SharedJournal
 from depute.policy.grants import is_read_only, why_not_named
 from depute.runtimes.remote import notes
 from depute.runtimes.remote.handoff import hand_off
+from depute.runtimes.remote.live import Hearer
 from depute.runtimes.remote.parcels import Parcels
 from depute.runtimes.remote.purse import SharedPurse
 from depute.runtimes.remote.temporal import Scheduler
@@ -98,16 +100,15 @@ class CallerTree(Tree):
         self.handoffs = notes.open_handoffs(past)
         self._known = past[-1].seq if past else 0  # what the records were replayed from
         self._records: dict[str, Record] = {}  # that a worker may add to
+        self._live_events = Hearer(self._turns_of, self.publish)
 
     @property
     def rules(self) -> notes.Rules:
-        policy = self.policy
-        return notes.Rules(
-            policy.mode, policy.allowed, self.approvals.possible, self.purse.can_raise
-        )
+        people = self.approvals.possible, self.purse.can_raise, self.streaming
+        return notes.Rules(self.policy.mode, self.policy.allowed, *people)
 
     def share_rules(self) -> None:
-        """Pass a change of the mode or of the allow rules on to the workers."""
+        """Pass a change, such as of the mode or of the allow rules, on to the workers."""
         for run_id, state in self.handoffs.items():
             if state.rules != self.rules and isinstance(run := self.runs.get(run_id), FarRun):
                 run.relay(self.rules)
@@ -120,6 +121,7 @@ class CallerTree(Tree):
 
     def attach(self, record: Record, parent: Run | None) -> Run:
         self.writer.hear = self._hear
+        self.journal.store.hearers[self.writer.session] = self._live_events.hear
         self._records |= {each.spec.id: each for each in _unfinished(record)}
         run, spec = super().attach(record, parent), record.spec
         # A run that began here, before the session had workers, has its edits in this folder.
@@ -165,6 +167,9 @@ class CallerTree(Tree):
             if kit := getattr(parent, "kit", None):  # by which `Child.status` knows that it runs
                 run.kit = kit
 
+    def _turns_of(self, run: str) -> int | None:
+        return self.runs[run].record.turns if run in self.runs else None
+
     def _hear(self, event: ev.Event) -> None:
         """Take in what a worker recorded."""
         if event.seq <= self._known:
@@ -175,6 +180,8 @@ class CallerTree(Tree):
         if record := self._records.get(event.run):
             record.apply(event)
         run = self.runs.get(event.run)
+        if isinstance(event, ev.Replied):  # once it has been published
+            asyncio.get_running_loop().call_soon(self._live_events.pass_on)
         if isinstance(event, ev.Relayed):
             notes.advance(self.handoffs, event.run, notes.note_in(event))
         elif isinstance(event, ev.RunFinished):

@@ -202,6 +202,7 @@ class _Handoff:
             said = dict.fromkeys((*run.spec.notes, *returned.notes))
             run.record.spec = replace(run.spec, notes=tuple(said))
         run.relay(notes.TakenBack())
+        self._tree.purse.refresh()
         for mail in state.mail:  # what the worker read has its key in the record, and is dropped
             if mail.to == run.id:
                 message = mail.message

@@ -67,6 +67,7 @@ class Rules(_Note):
     allow: tuple[str, ...]
     can_ask: bool  # somebody answers approvals
     can_raise: bool  # and the question at a limit
+    streaming: bool  # somebody listens to deltas
 
 
 class Sent(_Note):

@@ -111,6 +111,10 @@ class SharedPurse(Purse):
     async def sync(self) -> None:
         await self._transact(lambda: None, lambda _: None)
 
+    def refresh(self) -> None:
+        """Bring the meters up to date soon."""
+        self._report()
+
     async def offer_more(self, name: str, limit: float) -> bool:
         """A worker has reached `limit` on that meter. Whether there is more now."""
         meter = self._meters[name]

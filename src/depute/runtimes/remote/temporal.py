@@ -4,8 +4,10 @@ Only two ids go through it, the run's and the handoff's.
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from time import monotonic, time
 
@@ -15,7 +17,8 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, TLSConfig, WorkflowFailureError
 from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
@@ -27,6 +30,7 @@ BEAT = timedelta(seconds=1)
 SILENCE = timedelta(seconds=5)  # after this, a worker is given up for dead
 MAX_TAKEOVERS = 20
 POLL_AGE = 75  # seconds. A worker's poll lasts a minute, and Temporal remembers it for five
+_EXPECTED = ApplicationErrorCategory.BENIGN  # logged with no traceback
 _CALL = timedelta(seconds=5)
 
 
@@ -76,10 +80,19 @@ async def connect(config: Remote, env: Mapping[str, str], identity: str | None =
             api_key=key,
             tls=tls,
             identity=identity,
+            runtime=_runtime(),
             connect_timeout=_CALL,
         )
     except (RuntimeError, ValueError) as error:
         raise _unreachable(config, error) from None
+
+
+@cache
+def _runtime() -> Runtime:
+    """By default Temporal's core logs to standard output, where a caller's results go."""
+    (logger := logging.getLogger("depute.temporal")).addHandler(logging.NullHandler())
+    logs = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logger))
+    return Runtime(telemetry=TelemetryConfig(logging=logs))
 
 
 def _unreachable(config: Remote, error: Exception) -> Unreachable:
@@ -180,9 +193,10 @@ async def serve(
         except asyncio.CancelledError:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
-            raise ApplicationError("Its worker left.") from None
+            raise ApplicationError("Its worker left.", category=_EXPECTED) from None
         except Exception as error:  # its text could quote the work, which Temporal must not hold
-            raise ApplicationError(f"{type(error).__name__} on {client.identity}") from None
+            cause = f"{type(error).__name__} on worker {client.identity}"
+            raise ApplicationError(cause, category=_EXPECTED) from None
 
     worker = Worker(
         client,

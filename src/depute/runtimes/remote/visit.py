@@ -24,6 +24,7 @@ from depute.journal.shared import Pen, SharedJournal
 from depute.policy.judge import Verdict
 from depute.runtimes.remote import notes
 from depute.runtimes.remote.checkpoints import CheckpointWriter
+from depute.runtimes.remote.live import Speaker
 from depute.runtimes.remote.site import Site
 
 SiteFor = Callable[[str, str], AbstractAsyncContextManager[Site]]  # by run and `Sent.setup`
@@ -79,6 +80,7 @@ class Visit:
         self._past, self._known = past, past[-1].seq
         self._record = cast(Record, replay(past))
         self._writer = CheckpointWriter(pen, self._owner, self._checkpoint)
+        self._speaker = Speaker(journal.store, pen.session)
         self._tree: _WorkerTree | None = None
         self._answers: dict[str, asyncio.Future[str | None]] = {}
         self._saved: dict[str, Work] = {}
@@ -120,7 +122,7 @@ class Visit:
             approvals=_FarApprovals(policy, None, lambda rules, always: None),
             journal=self._journal,
             writer=self._writer,
-            publish=lambda event: None,
+            publish=self._show,
             secrets=site.outfit.secrets,
         )
         tree.slots = site.slots
@@ -204,6 +206,12 @@ class Visit:
         finally:
             del self._answers[question.id]
 
+    def _show(self, event: ev.Event) -> None:
+        """The caller knows the phase of the run that it handed off."""
+        own_phase = isinstance(event, ev.Phase) and event.run == self.run.id
+        if (run := self.run.tree.runs.get(event.run)) and not own_phase:
+            self._speaker.say(event, run.record.turns)
+
     def _relay(self, note: notes.Note) -> None:
         self._writer.append(self._event(note))
 
@@ -224,7 +232,7 @@ class Visit:
             return  # `_work` finds it in the state
         match note:
             case notes.Rules():
-                tree.policy.mode = note.mode
+                tree.policy.mode, tree.streaming = note.mode, note.streaming
                 tree.policy.allow(note.allow)
             case notes.Mail(message=message) if (run := tree.runs.get(note.to)) and not run.ending:
                 run.tell(message.text, message.origin, images=message.images, key=message.key)
