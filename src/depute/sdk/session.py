@@ -232,7 +232,7 @@ class Session(Wiring):
     def child(self, run: str) -> Child | None:
         """A handle on any run that is working."""
         live = self._desk.tree.runs.get(run)
-        return live and Child(self._desk, live)
+        return Child(self._desk, live) if live else None
 
     def cancel(self, run: str) -> bool:
         """Stop one run and everything below it. False if it is not running."""
