@@ -121,9 +121,12 @@ async def test_a_batch_is_checked_once_and_bisected_on_failure(model, session, p
     assert len(log[0].read_text()) < len(items)
 
 
-@pytest.mark.parametrize(("check", "landed"), [("test ! -e a -o -e b", []), ("true", ["a"])])
-async def test_what_is_left_of_a_refused_batch_is_checked_again(
-    model, session, project, check, landed
+@pytest.mark.parametrize("obstacle", ["refusal", "edit"])
+@pytest.mark.parametrize(
+    ("check", "landed"), [("test ! -e a || grep -v mine b", []), ("true", ["a"])]
+)
+async def test_what_is_left_of_a_batch_is_checked_again(
+    model, session, project, check, landed, obstacle
 ):
     commit(project)
     asked = []
@@ -142,7 +145,10 @@ async def test_what_is_left_of_a_refused_batch_is_checked_again(
                 await asyncio.sleep(0.01)
             await asyncio.sleep(0.3)
         asked.append(request.preview)
-        return "+++ b/b" not in request.preview
+        if "+++ b/b" in request.preview:
+            (project / "b").write_text("mine\n")
+            return obstacle != "refusal"
+        return True
 
     waiting = []
     model.on("", lambda request: write(request.task), in_turn)
@@ -150,7 +156,7 @@ async def test_what_is_left_of_a_refused_batch_is_checked_again(
     async with session(mode="ask", approve=approve, settings=limits) as s:
         how = {"isolation": "worktree", "check": check}
         await asyncio.gather(*(s.dispatch("general", name, **how) for name in ("first", "a", "b")))
-    assert sorted(files_in(project)) == [*landed, "first"]
+    assert sorted(files_in(project)) == [*landed, "b", "first"]
     assert sum("+++ b/a" in preview for preview in asked) <= 1
 
 

@@ -116,7 +116,7 @@ class Isolation:
     async def _offer(self, done: Work, queue: MergeQueue) -> Fate:
         run, check = self._run, self._check
         if self._worktree.notes.get("landed") == done.tree.encode():
-            await to_the_end(self._apply(()))  # before a crash, and others may have built on it
+            await to_the_end(self._record_landing(()))  # before a crash; others may build on it
             return None
         if (redo := self._redo) and redo.handed == done.tree:
             return Conflict(redo.paths)  # landing this would land only a part of its work
@@ -132,9 +132,8 @@ class Isolation:
             fate: Conflict | Result | None = None
             if done.tree != done.base:
                 view = run.tree.policy.view(self._grant)
-                fate = await queue.submit(
-                    Entry(done, self._worktree, view, check, alone, self._approve, self._land)
-                )
+                steps = self._approve, self._announce, self._record_landing
+                fate = await queue.submit(Entry(done, self._worktree, view, check, alone, *steps))
             if fate is None:
                 self._stop_rivals()
         return fate
@@ -162,16 +161,14 @@ class Isolation:
                 raise Halt("failed", f"Its work was not merged. {error}") from None
             self._approved = changes
 
-    async def _land(self, changes: Sequence[Change]) -> None:
+    async def _announce(self, changes: Sequence[Change]) -> None:
         await self._run.tree.writer.committed()
-        await to_the_end(self._apply(changes))
-
-    async def _apply(self, changes: Sequence[Change]) -> None:
-        worktree = self._worktree
         if changes:
-            await worktree.note("landing", msgspec.json.encode(self._storable(changes)))
-            await self._outer.apply(changes)
-        elif landing := worktree.notes.get("landing"):  # it was applied just before a crash
+            await self._worktree.note("landing", msgspec.json.encode(self._storable(changes)))
+
+    async def _record_landing(self, changes: Sequence[Change]) -> None:
+        worktree = self._worktree
+        if not changes and (landing := worktree.notes.get("landing")):  # applied before a crash
             changes = msgspec.json.decode(landing, type=list[Change])
         self._landed = True
         if changes or not worktree.notes.get("landed"):

@@ -36,7 +36,8 @@ class Entry(Struct, eq=False):
     check: Check | None
     passed_alone: bool
     approve: Callable[[Sequence[Change]], Awaitable[None]]
-    land: Callable[[Sequence[Change]], Awaitable[None]]  # applies and records
+    announce: Callable[[Sequence[Change]], Awaitable[None]]  # so that a crash cannot hide them
+    landed: Callable[[Sequence[Change]], Awaitable[None]]
     fate: asyncio.Future[Fate] = field(default_factory=asyncio.Future)
     busy: asyncio.Future[Any] | None = None  # a step of the queue that ends if this run does
     outdated: list[tuple[str, Conflict]] = []  # the trees on which it could not be applied
@@ -163,22 +164,46 @@ class MergeQueue:
         return self._trial
 
     async def _land(self, now: str, stack: dict[Entry, str]) -> None:
-        """Only the whole batch was checked, so none of it lands until all of it may."""
-        steps = []
+        """Only the whole batch was checked, so it lands whole or not at all."""
+        trees, below = self._folder.trees, now
+        shares = {}
         for entry, tree in stack.items():
-            changes = await self._folder.trees.difference(now, tree)
-            await self._step(entry, entry.approve, changes)
-            steps.append((entry, now, changes))
-            now = tree
+            shares[entry], below = await trees.difference(below, tree), tree
+            await self._step(entry, entry.approve, shares[entry])
+        whole = shares[entry] if len(shares) == 1 else await trees.difference(now, below)
         if any(entry.fate.done() for entry in stack):
             raise _Left
-        for entry, onto, changes in steps:
+
+        async def write() -> None:
+            await to_the_end(self._write(now, whole, shares))
+
+        writing = asyncio.create_task(write())
+        for entry in stack:
+            entry.busy = writing
+        await asyncio.wait([writing])
+        if not writing.cancelled():
+            writing.result()
+
+    async def _write(
+        self, now: str, whole: Sequence[Change], shares: dict[Entry, Sequence[Change]]
+    ) -> None:
+        for entry, changes in shares.items():
+            await entry.announce(changes)
+        try:
+            if whole:
+                await self._folder.apply(whole)
+        except Outdated as error:
+            paths = set(error.paths)
+            hit = [e for e, changes in shares.items() if any(c.path in paths for c in changes)]
+            for entry in hit or shares:
+                entry.outdated.append((now, Conflict(tuple(error.paths))))
+            return
+        for entry, changes in shares.items():
             try:
-                await self._step(entry, entry.land, changes)
-            except Outdated as error:
-                entry.outdated.append((onto, Conflict(tuple(error.paths))))
-                raise _Left from None
-            entry.settle(None)
+                await entry.landed(changes)
+                entry.settle(None)
+            except Exception as error:
+                entry.fail(error)
 
     @staticmethod
     async def _step(entry: Entry, work: Callable[[Any], Awaitable[T]], argument: object) -> T:
@@ -188,7 +213,7 @@ class MergeQueue:
         await asyncio.wait([step])
         if step.cancelled():
             raise _Left
-        if (error := step.exception()) and not isinstance(error, Outdated):
+        if error := step.exception():
             entry.fail(error)
             raise _Left
         return step.result()
