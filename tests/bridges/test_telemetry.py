@@ -8,6 +8,8 @@ from aiohttp.test_utils import TestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support.scripted import agent, call
 
+from depute import AgentSpec
+
 
 def values(attributes):
     return {one.key: getattr(one.value, one.value.WhichOneof("value")) for one in attributes}
@@ -87,6 +89,18 @@ async def test_text_on_request_and_a_callers_trace(collector, session):
     assert all(f"{kind}-WORDS".encode() in collector.raw for kind in ("PROMPT", "FILE", "ANSWER"))
     assert {span.trace_id for span in collector.spans} == {b"\xab" * 16}
     assert next(collector.outline(b"\xcd" * 8)) == "invoke_agent main"
+
+
+async def test_an_external_runtime_has_the_usage_of_every_launch(collector, session, project, need):
+    need("bwrap", "apt-get install bubblewrap")
+    answer = '{"type":"result","result":"Done","usage":{"inputTokens":7}}'
+    program = "sh", "-c", f"test -f a && touch b; touch a; echo '{answer}'"
+    spec = AgentSpec("other", runtime="cursor", command=program, model="x/y", check="test -f b")
+    async with session(mode="edit", agents=[spec]) as s:
+        assert (await s.dispatch("other", "Go")).status == "completed"
+    own = next(values(s.attributes) for s in collector.spans if s.name == "invoke_agent other")
+    assert (own["gen_ai.provider.name"], own["gen_ai.request.model"]) == ("cursor", "x/y")
+    assert own["gen_ai.usage.input_tokens"] == 14
 
 
 async def test_a_map_and_a_failed_request(collector, session, model):

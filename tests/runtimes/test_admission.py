@@ -24,7 +24,10 @@ TRUE = {"command": "true"}
         ("acp", TRUE | {"fork": True}, [], "cannot be a fork"),
         ("acp", {}, [], "needs a `command`"),
         ("acp", {"command": "no-such-agent --acp"}, [], "`no-such-agent` was not found"),
-        ("codex", {}, [], "npm install -g @openai/codex"),
+        ("acp", {"command": "DEBUG=1 true"}, [], "start it with `env`"),
+        ("acp", {"command": "/etc/passwd"}, [], "is not executable"),
+        ("cursor", {}, [], "Install it from https://cursor.com/cli"),
+        ("codex", {}, [], "bin/codex is passed over, since commands can change the workspace"),
         ("kodex", {}, [], "Use one of native, codex, cursor, acp"),
     ],
 )
@@ -41,6 +44,53 @@ async def test_refusals_say_why_and_explain_agrees(
     rules = [word for rule in deny for word in ("--deny", rule)]
     _, out = await command(capsys, "explain", "outsider", "-C", project, "--json", *rules)
     assert not json.loads(out)["available"] and reason in json.loads(out)["reason"]
+
+
+ANSWER = """echo '{"type":"result","result":"Hello"}'\n"""
+
+
+@pytest.mark.parametrize("isolation", [None, "worktree"])
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("agents/own.md", "---\ndescription: D\nruntime: cursor\ncommand: sh own.sh\n---\nP"),
+        (
+            "config.toml",
+            '[agents.own]\ndescription="D"\nprompt="P"\nruntime="cursor"\ncommand="sh own.sh"',
+        ),
+    ],
+)
+async def test_a_script_that_changed_since_it_was_trusted_does_not_start(
+    session, project, capsys, file, text, isolation
+):
+    (project / ".depute/agents").mkdir(parents=True)
+    (project / ".depute" / file).write_text(text)
+    (project / "own.sh").write_text(ANSWER)
+    commit(project)
+    await command(capsys, "trust", "--yes", "-C", project)
+    async with session(mode="edit") as s:
+        assert (await s.dispatch("own", "Go", isolation=isolation)).text == "Hello"
+        (project / "own.sh").write_text(f"touch ran; {ANSWER}")
+        report = await s.dispatch("own", "Go", isolation=isolation)
+    assert "own.sh has changed since it was trusted" in report.error
+    assert not (project / "ran").exists()
+
+
+async def test_a_program_in_the_home_folder(define, session, home):
+    (home / "tool").mkdir()
+    (home / "tool/main.sh").write_text(f"cat {home}/tool/part || exit; {ANSWER}")
+    (home / "tool/part").touch()
+    define("cursor", command="sh ~/tool/main.sh")
+    async with session(mode="plan") as s:
+        assert "`[sandbox] readable` can show" in (await s.dispatch("outsider", "Go")).error
+    async with session(mode="plan", settings={"sandbox": {"readable": ["~/tool"]}}) as s:
+        assert (await s.dispatch("outsider", "Go")).text == "Hello"
+
+
+async def test_a_command_with_no_runtime_warns(define, project, capsys):
+    define("native", command="gemini --acp")
+    _, out = await command(capsys, "agents", "list", "--json", "-C", project)
+    assert "`command` is not applied without a `runtime`" in out
 
 
 async def test_explain_and_doctor_state_the_terms(codex, define, project, capsys):

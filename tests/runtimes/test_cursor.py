@@ -111,6 +111,23 @@ async def test_a_writer_asks_once_in_ask_mode(cursor, define, session, project):
         assert (await s.dispatch("outsider", "Go")).status == "completed"
 
 
+async def test_a_long_first_try_still_gets_its_retry(cursor, define, session):
+    define("cursor", check="test -f b")
+    cursor([INIT, *[("say", "Step")] * 60, DONE], [INIT, ("shell", "touch b"), DONE])
+    async with session(mode="edit") as s:
+        assert (await s.dispatch("outsider", "Go")).status == "completed"
+
+
+async def test_a_scratch_file_is_no_change_and_a_collectors_key_is_hidden(
+    cursor, session, project, monkeypatch
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=collector-key")
+    cursor([INIT, ("shell", "touch scratch"), ("shell", "sleep 0.3; rm scratch; env > seen"), DONE])
+    async with session(mode="edit") as s:
+        assert (await s.dispatch("outsider", "Go")).receipt.files_changed == ["seen"]
+    assert "collector-key" not in (project / "seen").read_text()
+
+
 @pytest.mark.parametrize("limit", [("--max-tokens", 50_000), ("--max-usd", 0.5)])
 async def test_its_spend_counts_and_the_next_does_not_start(cursor, cli, project, home, limit):
     prices = '[model_info."cursor:default"]\ninput_usd = 1.0\noutput_usd = 10.0\n'
@@ -147,12 +164,13 @@ async def test_after_a_crash_a_writer_is_not_run_again(cursor, define, cli, proj
     how = "run", "--agent", "outsider", "--mode", "edit", "--events", "Go"
     process = await start_depute(*how, cwd=project)
     async with asyncio.timeout(60):
-        while b'"call_finished"' not in (line := await process.stdout.readline()):
+        while b'"so_far"' not in (line := await process.stdout.readline()):
             assert line
     process.kill()
     await finish(process)
     report = (await cli("resume", "--json")).json
     assert report["status"] == "failed" and report["error"].startswith("Outcome unknown")
+    assert isolation or report["receipt"]["files_changed"] == ["log"]
     report = (await cli("run", "--session", report["id"], "--json", *how[3:5], "Go on")).json
     assert (report["status"], report["text"]) == ("completed", "Checked."), report["error"]
     assert (project / "log").read_text() == "x\n"

@@ -91,5 +91,7 @@ def from_fields(
         draft.warnings.append("it has no description, so a parent cannot tell when to use it")
     if not values.get("prompt"):
         draft.warnings.append("it has no prompt")
+    if values.get("command") and values.get("runtime", "native") == "native":
+        draft.warnings.append("`command` is not applied without a `runtime`, such as acp")
     spec = AgentSpec(**values, builtin=scope == "builtin")
     return Definition(spec, scope, path, draft.enabled, tuple(draft.warnings), draft.servers)

@@ -147,11 +147,12 @@ class Spent(BaseEvent, kw_only=True, tag="spent"):
 
 
 class ProgramStarted(BaseEvent, kw_only=True, tag="program_started"):
-    """An external runtime's program takes a turn. Recorded again when it names its session."""
+    """An external runtime's program takes a turn. Recorded again as more becomes known of it."""
 
     writes: bool = False
     session: str | None = None
     total: Usage = Usage()  # what that session has used so far
+    so_far: tuple[Change, ...] = ()  # this turn's changes, which count only if depute is killed
 
 
 class ProgramEnded(BaseEvent, kw_only=True, tag="program_ended"):

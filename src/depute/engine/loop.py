@@ -23,7 +23,6 @@ async def converse(run: Run, take_turn: Runtime | None = None) -> None:
         if record.inbox:
             run.log(ev.Delivered())
         if record.reply_due:
-            _check_limits(run)
             await (take_turn or _take_turn)(run)
         elif run.children or await run.start_owed():
             await run.idle()
@@ -45,6 +44,7 @@ def _check_limits(run: Run) -> None:
 
 
 async def _take_turn(run: Run) -> None:
+    _check_limits(run)
     for tries_left in reversed(range(MAX_TRIES)):
         prompt = run.prompt or await open_prompt(run)
         if is_full(run, prompt) and await shrink(run):

@@ -1,11 +1,18 @@
 """Runs an agent in another agent's program. Each launch is one turn of the engine's loop."""
 
+import asyncio
 import os
 import re
-from contextlib import AsyncExitStack
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from hashlib import sha256
-from typing import cast
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from depute.core import events as ev
 from depute.core.errors import Denied, DeputeError
@@ -28,37 +35,48 @@ from depute.workspace.folder import Folder
 from depute.workspace.process import PIPE, spawn
 from depute.workspace.threads import offload
 
+if TYPE_CHECKING:
+    from depute.workspace.changes import Watch
+
 LEAST = Usage(5000, 0, 500)  # the budget must have room for a first request
 EXIT_WAIT = 2.0  # seconds
+BETWEEN_LOOKS = 1.0  # seconds
 _KEY = "KEY|TOKEN|SECRET|PASSW"
 _SIGNED_OUT = r"(?i)\b401\b|unauthori[sz]ed|authenticat|not (logged|signed) in|api.key|log ?in\b"
 _LOST = (
     "Outcome unknown: depute stopped while its program was running, and did not start it again. "
-    "The receipt lacks what it changed and spent. Check the workspace; a follow-up carries it on."
+    "The receipt may lack its last changes, and lacks what it spent. Check the workspace; a "
+    "follow-up carries it on."
 )
+_NOT_FOUND = r"No module named|Cannot find (module|package)|No such file"
+_UNSEEN = "The sandbox hides most of the home folder: `[sandbox] readable` can show what it needs."
+
+Vet = Callable[[Path, str], str | None]  # why a command line must not be run in a folder
 
 _approved: WeakKeyDictionary[Run, tuple[Intent, bool]] = WeakKeyDictionary()
 
 
-async def run_external(run: Run) -> None:
+async def run_external(vet: Vet, run: Run) -> None:
     """An `engine.host.Runtime`."""
     if run.spec.fork_at is not None:
         raise Halt("failed", "Not started: an external runtime cannot be a fork. Drop `fork`.")
     if (last := run.record.program) and run.record.launched:
+        if last.so_far:
+            run.account(last.so_far)
         run.log(ev.ProgramEnded(total=last.total))
         if last.writes:
             raise Halt("failed", _LOST)
-    await converse(run, _take_turn)
+    await converse(run, partial(_take_turn, vet))
 
 
-async def _take_turn(run: Run) -> None:
+async def _take_turn(vet: Vet, run: Run) -> None:
     tree, admission = run.tree, await _admit(run)
     await run.take_slot()
     with run.clock_paused():
         # Dollars and unpriced tokens are limited apart, and it may turn out to spend either.
         tree.purse.settle(await tree.purse.hold(LEAST), Usage())
         held = await tree.purse.hold(worst_case(run.model, LEAST.input_tokens, LEAST.output_tokens))
-    turn = _Turn(run, admission)
+    turn = _Turn(run, admission, vet)
     try:
         await turn.take()
     finally:
@@ -83,8 +101,9 @@ async def _admit(run: Run) -> Admission:
 
 
 class _Turn:
-    def __init__(self, run: Run, admission: Admission) -> None:
+    def __init__(self, run: Run, admission: Admission, vet: Vet) -> None:
         self.run, self.program, self.command = run, admission.program, admission.command
+        self._vet = vet
         self.started = False
         self.spent: Usage | None = None
         store = os.path.realpath(self.program.folder.workspace.store)
@@ -98,12 +117,14 @@ class _Turn:
 
     async def take(self) -> None:
         run, program, relay = self.run, self.program, self._relay
+        await self._check_scripts()
         await run.tree.writer.committed()
         brief = brief_from(run.kit.system, await run.tree.journal.events(run.id))
         answered, watch, stack = False, None, AsyncExitStack()
         try:
             if program.terms.writes or not program.folder.shell.sandboxed:
                 watch = await stack.enter_async_context(program.folder.changes.watch(run.view))
+                stack.callback(asyncio.create_task(self._note_changes(watch)).cancel)
             await self._launch(brief, stack)
             answered = True
         except Failed as error:
@@ -112,6 +133,8 @@ class _Turn:
                 said = f"{program.title} is not signed in. {remedy} {said}"
             elif re.search(_SIGNED_OUT, said):
                 said += f" If it is signed out: {program.sign_in}"
+            elif program.folder.shell.sandboxed and re.search(_NOT_FOUND, said):
+                said += f" {_UNSEEN}"
             raise Halt("failed", said) from None
         finally:
 
@@ -125,6 +148,24 @@ class _Turn:
                         await self._record(answered)
 
             await to_the_end(wind_up())
+
+    async def _check_scripts(self) -> None:
+        """The program gets keys and the network, and another run may have edited its script."""
+        folder, line = self.program.folder, " ".join(self.program.agent.command)
+        for root in {folder.root, folder.workspace.root} if line else ():
+            if reason := await offload(self._vet, root, line):
+                raise Halt("failed", f"Not started. {reason}")
+
+    async def _note_changes(self, watch: "Watch") -> None:
+        """After its calls, so that a receipt survives depute being killed."""
+        run, acted = self.run, self._relay.acted
+        while await acted.wait():
+            acted.clear()
+            with suppress(DeputeError, OSError):  # the last look reports a fault that lasts
+                await self.program.folder.changes.look(run.view)
+            if (last := run.record.program) and last.so_far != (changes := watch.changes):
+                run.log(replace(last, so_far=changes, seq=0, at=time.time()))
+            await asyncio.sleep(BETWEEN_LOOKS)
 
     async def _launch(self, brief: Brief, stack: AsyncExitStack) -> None:
         run, program, relay, state = self.run, self.program, self._relay, self._state

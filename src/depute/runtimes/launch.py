@@ -28,12 +28,23 @@ def find_command(program: Program) -> list[str]:
     path = ":".join(
         f for f in folders if f[:1] == "/" and not below(workspace, os.path.realpath(f))
     )
-    for name in map(program.in_home, names):
-        if found := shutil.which(os.path.join(workspace, name) if "/" in name else name, path=path):
+    places = [os.path.join(workspace, program.in_home(n)) if "/" in n else n for n in names]
+    for place in places:
+        if found := shutil.which(place, path=path):
             with open(found, "rb") as file:
                 script = re.match(rb"#!/usr/bin/env (\w+)\n", file.read(100))
             interpreter = script and shutil.which(script[1].decode(), path=path)
-            return [*([interpreter] if interpreter else []), found, *words[1:]]
+            arguments = (program.in_home(word) or word for word in words[1:])
+            return [*([interpreter] if interpreter else []), found, *arguments]
+    if "/" in places[0] and os.path.isfile(places[0]):
+        raise UsageError(f"`{names[0]}` is not executable. Put its interpreter in `command`.")
+    if inside := shutil.which(places[0], path=":".join(f for f in folders if f[:1] == "/")):
+        raise UsageError(
+            f"{inside} is passed over, since commands can change the workspace. Install "
+            f"{program.title} outside it, or give that path as the agent's `command`."
+        )
+    if re.match(r"\w+=", names[0]):
+        raise UsageError("`command` is not run by a shell. To set a variable, start it with `env`.")
     remedy = program.install or "Install it, or correct the agent's `command`."
     raise UsageError(f"{program.title} is not installed: `{names[0]}` was not found. {remedy}")
 

@@ -1,5 +1,6 @@
 """Turns what an external program says into a run's own events."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,6 +28,7 @@ class Relay:
         self.problem = ""  # the last one that it reported
         self.notes: list[str] = []  # for the receipt
         self.unknown: Counter[str] = Counter()
+        self.acted = asyncio.Event()  # set whenever one of its calls ends
         self._thinking: list[str] = []
         self._open: dict[str, ev.CallStarted] = {}
         self._calls = 0
@@ -113,6 +115,7 @@ class Relay:
             position=started.position, tool=tool, summary=summary, outcome=outcome
         )
         self.run.log(event)
+        self.acted.set()
 
     def end_calls(self) -> None:
         for key in list(self._open):

@@ -170,7 +170,7 @@ class Outfitter:
         if run.spec.agent.runtime != "native":
             from depute.runtimes.external import run_external
 
-            return run_external
+            return partial(run_external, self._why_unvouched)
         return converse
 
     async def equip(self, run: Run) -> Kit:

@@ -40,7 +40,7 @@ def powers_of(
     powers = [Power(key, text, _digest(ascii(text).encode())) for key, text in details.items()]
     powers += _agent_files(root, known)
     scripts = {name.removeprefix(_SCRIPT) for name in known if name.startswith(_SCRIPT)}
-    scripts.update(script for power in powers for script in _scripts(root, power.detail))
+    scripts.update(script for power in powers for script in _scripts(root, power))
     return powers + [_script(root, name) for name in sorted(scripts)]
 
 
@@ -110,9 +110,10 @@ def _agent_detail(root: str, path: str, real: str, text: str) -> str:
     return _json(gains) if gains else ""
 
 
-def _scripts(root: str, detail: str) -> Iterator[str]:
+def _scripts(root: str, power: Power) -> Iterator[str]:
     """The project's scripts that a command names. What they load in turn is not followed."""
-    for name in _files_named(root, detail.replace("\\n", " ")) if '"command"' in detail else ():
+    has_command = '"command"' in power.detail or power.name.lower().endswith(".command")
+    for name in _files_named(root, power.detail.replace("\\n", " ")) if has_command else ():
         path = f"{root}/{name}"
         if name.endswith(_SCRIPT_SUFFIXES) or (_is_script(path) and not os.path.islink(path)):
             yield name

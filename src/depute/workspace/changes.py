@@ -80,6 +80,11 @@ class Changes:
             finally:
                 self._watches.remove(watch)
 
+    async def look(self, view: View) -> None:
+        """Bring the watches up to date."""
+        async with self._scanning:
+            await self._scan(view)
+
     async def snapshot(self, view: View, also: Collection[str] = ()) -> str:
         """The folder as it is now, as a git tree, without what is ignored or hidden from `view`."""
         async with self._scanning:

@@ -29,6 +29,7 @@ class _Run(msgspec.Struct):
     calls: dict[int, ToolCall] = {}  # of the latest reply, and not yet answered
     tools: dict[int, Span] = {}
     told: list[str] = []
+    spent: Usage = Usage()  # by an external program, over all its launches
 
 
 class Spans:
@@ -56,7 +57,8 @@ class Spans:
             case ev.Spent() if run.spec.agent.runtime == "native":  # a summary of its context
                 self._chat(run, _tokens(event.usage)).end(_nanos(event.at))
             case ev.Spent():
-                run.span.set_attributes(_tokens(event.usage))
+                run.spent += event.usage
+                run.span.set_attributes(_tokens(run.spent))
             case ev.CallStarted():
                 self._tool(run, event)
             case ev.CallFinished():
@@ -166,7 +168,7 @@ def _nanos(seconds: float) -> int:
 
 
 def _model(operation: str, spec: ev.RunSpec) -> Attributes:
-    provider, _, model = spec.model.partition("/")
+    provider, _, model = spec.model.partition("/" if spec.agent.runtime == "native" else ":")
     return {
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
