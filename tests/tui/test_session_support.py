@@ -1,7 +1,10 @@
 """What the SDK does for an interactive face."""
 
+import asyncio
+import sys
+
 import pytest
-from support.scripted import hang
+from support.scripted import agent, hang
 
 from depute.core.errors import UsageError
 from depute.sdk.attachments import images_in
@@ -50,3 +53,13 @@ async def test_a_denied_or_false_image_is_refused(model, session, project):
         for name, why in (("a.png", "not a PNG"), ("b.png", "denied")):
             with pytest.raises(UsageError, match=why):
                 images_in(f"See @{name}", s)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+async def test_a_session_works_in_a_host_that_starts_tasks_eagerly(model, session):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    model.on("Go", agent("Look"), "Done")
+    model.on("Look", "Seen")
+    async with session() as s:
+        report = await s.run("Go")
+    assert (report.text, report.children[0].text) == ("Done", "Seen")

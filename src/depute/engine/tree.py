@@ -148,7 +148,8 @@ class Tree:
         if run.parent and not run.spec.direct:
             run.parent.children[run.id] = run
         # `run.task` is set from inside, since a task cancelled before its first step never runs.
-        run.owner = asyncio.create_task(self._live(run))
+        # Not create_task: a host's eager factory would run it before it has its message.
+        run.owner = asyncio.Task(self._live(run))
         return run
 
     def resume(self, record: Record, parent: Run | None) -> Run:

@@ -96,6 +96,10 @@ class Terminal(App[None]):
             yield self.composer
         yield self._suggestions
 
+    def on_load(self) -> None:
+        # From Python 3.12 Textual makes tasks start eagerly. The session was not written for that.
+        asyncio.get_running_loop().set_task_factory(None)
+
     def on_mount(self) -> None:
         self.set_interval(ink.FRAME, self._tick)
         self._starting = self.spawn(first_start(self))
