@@ -161,7 +161,7 @@ async def viewers(folder: Path) -> None:
     print("|---|---|---|---|")
     for delay in (0, 0.2):
         async with serve(folder, delay) as server, client(*server) as http:
-            pairs = [[await run_seconds(http, each) for each in (0, VIEWERS)] for _ in range(5)]
+            pairs = [[await run_seconds(http, each) for each in (0, VIEWERS)] for _ in range(9)]
         alone, watched = map(statistics.median, zip(*pairs, strict=True))
         print(f"| {delay} s a reply | {alone:.2f} | {watched:.2f} | {watched / alone - 1:.0%} |")
 

@@ -4,6 +4,7 @@ import asyncio
 import sys
 
 import pytest
+from aiohttp import web
 from playwright.async_api import async_playwright, expect
 from support import mcp_server
 from support.console import start_server
@@ -145,6 +146,18 @@ async def test_a_session(page, server, model):
     await choose(page, "Actions for Go", "Delete")
     await press(page, "Delete")
     await shows(page, "No sessions yet")
+
+
+async def test_a_reply_shows_as_it_streams(page, server, model):
+    async def pieces():
+        yield b'data: {"choices": [{"index": 0, "delta": {"content": "So far"}}]}\n\n'
+        await asyncio.Event().wait()
+
+    model.on("", lambda request: web.Response(body=pieces(), content_type="text/event-stream"))
+    await server.admin.start("Go")
+    await sign_in(page, server.admin)
+    await page.get_by_role("article").get_by_role("link").click()
+    await shows(page, "So far")
 
 
 async def test_a_page_outlives_a_restart(page, model, project):

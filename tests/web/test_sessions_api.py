@@ -2,6 +2,7 @@ import asyncio
 
 from support.console import start_server
 from support.scripted import agent, call, finish, hang, start_depute
+from support.stack import running_stack
 
 WRITE = call("Write", file_path="a.txt", content="new\n")
 
@@ -69,6 +70,22 @@ async def test_events_carry_on_from_an_id(server, model):
     child = f"{session}.1.0"
     own = (await admin(f"GET /api/runs/{child}/events")).events
     assert own and own == [event for event in events if event["run"] == child]
+
+
+async def test_a_crowd_sees_the_same_on_postgres(model, project, monkeypatch):
+    model.on("Go", WRITE, "Done")
+    with running_stack().database() as database:
+        monkeypatch.setenv("DEPUTE_DATABASE_URL", database.url)
+        async with start_server(project) as server:
+            ann = server.user("ann", "run")
+            route = await ann.approval(session := await ann.start("Go"))
+            crowd = asyncio.gather(*(ann(f"GET /api/runs/{session}/events") for _ in range(5)))
+            await ann(route, answer="no", message="Not now")
+            first, *others = [each.events for each in await crowd]
+            assert first[-1]["type"] == "run_finished" and others == [first] * 4
+            log = (await ann("GET /api/log")).json["entries"]
+            assert [each["kind"] for each in log] == ["denied", "refused"]
+            assert (await ann("GET /api/dashboard")).json["figures"][0]["calls"] == 1
 
 
 async def test_a_revoked_users_stream_ends(server, model):

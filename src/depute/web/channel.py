@@ -39,6 +39,7 @@ class Channel:
         self._working: set[str] = set()
         self._driven = True
         self._state = b""
+        self._told: object = None  # how things stood when the viewers were last woken
         self._looking = asyncio.Lock()
         self._news = asyncio.Event()
         self._task = asyncio.create_task(self._keep_looking())
@@ -46,7 +47,12 @@ class Channel:
     async def follow(
         self, run: str, after: int, forever: bool, allowed: Callable[[], bool]
     ) -> AsyncIterator[bytes]:
-        await self._look()
+        if self.viewers == 1:
+            await self._look()
+        else:  # a crowd that arrives together shares the next look
+            async with self._looking:
+                self._told = None
+            await self._news.wait()
         at, state = 0, b""
         while allowed() and not self.closed:
             news, ended = self._news, not (self._driven and run in self._working)
@@ -76,15 +82,15 @@ class Channel:
         return b"".join(frames)
 
     async def _keep_looking(self) -> None:
-        told, quiet = None, 0.0
+        quiet = 0.0
         with suppress(JournalError):
             while True:
                 await asyncio.sleep(pause := PAUSE + PAUSE_PER_VIEWER * self.viewers)
                 await self._look()
                 quiet += pause
                 now = len(self._frames), self._state, self._driven
-                if now != told or quiet > KEEP_ALIVE:
-                    told, quiet = now, 0.0
+                if now != self._told or quiet > KEEP_ALIVE:
+                    self._told, quiet = now, 0.0
                     self._news.set()
                     self._news = asyncio.Event()
         self.close()

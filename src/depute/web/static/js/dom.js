@@ -4,7 +4,7 @@
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
-  element.classList.add(...classes.filter(Boolean));
+  if (classes.length) element.className = classes.join(" ");
   const properties = rest[0]?.constructor === Object ? rest.shift() : {};
   fill(element, rest); // first, since a select's value needs its options
   for (const [name, value] of Object.entries(properties)) {

@@ -73,8 +73,7 @@ function described(grant) {
       label,
       list.map((name) => badge(name, "good")),
     );
-  const why = ({ tool, reason }) =>
-    reason.startsWith(`${tool} `) ? `It${reason.slice(tool.length)}` : reason;
+  const why = ({ tool, reason }) => reason.replace(`${tool} is not `, "Not ");
   const withheld = ([reason, all]) =>
     h("li", h("code", all.map((it) => it.tool).join(", ")), h("small", reason));
   return [

@@ -19,10 +19,10 @@ import {
 import { sourceSelect } from "./agent-grant.js";
 
 const MODES = {
-  plan: "Plan: read only",
-  ask: "Ask before changes",
-  edit: "Edit freely",
-  bypass: "Bypass approvals",
+  plan: "Plan mode",
+  ask: "Ask mode",
+  edit: "Edit mode",
+  bypass: "Bypass mode",
 };
 const PAGE = 50;
 
