@@ -221,7 +221,7 @@ async def test_what_a_worker_lacks_is_reported_with_its_name(fleet, model, sessi
     assert "Worker w" in report.error and "ANTHROPIC_API_KEY" in report.error
 
 
-async def test_forks_typed_answers_and_an_agent_at_the_top(fleet, model, cli, monkeypatch):
+async def test_forks_typed_answers_and_an_agent_at_the_top(fleet, model, project, cli, monkeypatch):
     await fleet.start("w")
 
     def second(request):
@@ -232,6 +232,7 @@ async def test_forks_typed_answers_and_an_agent_at_the_top(fleet, model, cli, mo
     parent, fork, _ = model.sent("Fork")
     assert (fork.system, fork.body["tools"]) == (parent.system, parent.body["tools"])
 
+    sh(project, "rm -rf .git .env a.py")  # a reader needs no repository, nor any file
     monkeypatch.delenv("OPENAI_API_KEY")
     monkeypatch.delenv("OPENAI_BASE_URL")
     model.on("Count", '{"n": 3}')
@@ -251,7 +252,7 @@ async def test_with_no_worker_the_caller_is_told_and_can_resume(fleet, model, se
         assert (await s.resume()).children[0].text == "Looked"
 
 
-async def test_sigterm_lets_a_run_end_and_moves_a_slow_one_on(fleet, model, project, session):
+async def test_sigterm_lets_a_run_end_and_moves_a_slow_one_on(fleet, model, database, session):
     old = await fleet.start("old", "--grace", "3")
     draining = asyncio.Event()
 
@@ -279,8 +280,9 @@ async def test_sigterm_lets_a_run_end_and_moves_a_slow_one_on(fleet, model, proj
     claims = [(event.run, event.note["worker"]) for event in said(events, "Claimed")]
     assert sorted(claims) == [(quick.id, "old"), (late.id, "new"), (late.id, "old")]
     assert len(model.sent("Quick")) == 1
-    wrote = next(e for e in events if isinstance(e, ev.CallFinished) and e.outcome.changes)
-    assert said(events, "Checkpoint")[0].seq > wrote.seq
+    rows = sql(database.url, "SELECT xmin, body FROM events")  # xmin names the transaction
+    (wrote,) = (xmin for xmin, body in rows if b'"changes":[' in body and b"call_finished" in body)
+    assert [xmin for xmin, body in rows if b'"Checkpoint"' in body] == [wrote]
 
 
 @pytest.mark.parametrize(
@@ -407,3 +409,27 @@ async def test_temporal_is_reached_through_mutual_tls(
         with pytest.raises(DeputeError, match=r"Temporal at .* cannot be used"):
             async with remote(session, settings={"remote": files}):  # for another name
                 pass
+
+
+async def test_hooks_modes_time_limits_and_attempts_hold_on_a_worker(
+    fleet, model, project, session
+):
+    await fleet.start("w")
+    hook = {"event": "PreToolUse", "matcher": "Write", "command": "echo Not now >&2; exit 2"}
+    model.on("Hooked", call("Write", file_path="b.txt", content="b"), "Done")
+    model.on("Try", call("Bash", command="echo won >>c.txt"), "Done")
+    model.on("Stall", hang)
+
+    async def after_the_switch(request):
+        s.mode = "plan"
+        await asyncio.sleep(0.3)  # the worker polls for it
+        return call("Bash", command="touch d.txt")
+
+    model.on("Late", after_the_switch, "Done")
+    async with remote(session, mode="edit", settings={"hooks": [hook]}) as s:
+        assert "Not now" in (await s.dispatch("editor", "Hooked")).receipt.denied[0].reason
+        assert (await s.dispatch("general", "Try", attempts=2)).status == "completed"
+        assert "plan mode" in (await s.dispatch("general", "Late")).receipt.denied[0].reason
+    assert sh(project, "git status --short; cat c.txt") == "?? c.txt\nwon\n"
+    async with remote(session, timeout=0.5) as s:
+        assert (await s.dispatch("explorer", "Stall")).status == "timed_out"

@@ -18,6 +18,7 @@ from depute.journal.sql import SqlJournal
 from depute.journal.store import Statement
 
 POLL = 0.02  # seconds between looks at what others have written, for all pens of a process
+POLL_PER_PEN = 0.001  # more, since a look costs in proportion to the pens
 
 _TAKE = """INSERT INTO pens VALUES (?, ?, ?, ?, 0)
     ON CONFLICT (name) DO UPDATE SET token = excluded.token, seq = 0"""
@@ -107,7 +108,8 @@ class SharedCommitter(Committer):
 
     def _tick(self) -> None:
         self._listening = {pen for pen in self._listening if pen.listeners}
-        self._ticker = self.loop.call_later(POLL, self._tick) if self._listening else None
+        pause = POLL + POLL_PER_PEN * len(self._listening)
+        self._ticker = self.loop.call_later(pause, self._tick) if self._listening else None
         self._look = True
         self.hurry()
 

@@ -143,12 +143,14 @@ async def _runtimes(settings: Settings) -> list[Finding]:
 
 
 async def _journal(settings: Settings) -> Finding:
+    shared = settings.env.get("DEPUTE_DATABASE_URL", "").strip()
     try:
         async with History(settings.home, settings.env) as history:
             await history.journal.sessions(limit=1)
     except DeputeError as error:
-        return Finding("journal", "error", str(error), "Or set DEPUTE_HOME to another folder.")
+        fix = "Or unset DEPUTE_DATABASE_URL." if shared else "Or set DEPUTE_HOME to another folder."
+        return Finding("journal", "error", str(error), fix)
     if not os.access(settings.home, os.W_OK):
         fix = "Change its owner or mode, or set DEPUTE_HOME to another folder."
         return Finding("journal", "error", f"{settings.home} cannot be written.", fix)
-    return Finding("journal", "ok", f"in {settings.home}")
+    return Finding("journal", "ok", "in PostgreSQL" if shared else f"in {settings.home}")

@@ -86,6 +86,8 @@ class Worker:
         settings = load_settings(
             self._place, overrides=self._options, env=self._env, home=self._home
         )
+        if settings.refusal:
+            raise UsageError(settings.refusal)
         for warning in settings.warnings:
             self._notify(warning)
         if problem := sandbox_problem(settings.config.sandbox, settings.env):

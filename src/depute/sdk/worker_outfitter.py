@@ -1,6 +1,7 @@
 """A run's outfit on a worker: the worker's keys, servers and sandbox, and the caller's agents."""
 
 from pathlib import Path
+from sys import intern
 from typing import cast
 
 from msgspec.structs import replace
@@ -80,7 +81,7 @@ class WorkerOutfitter(Outfitter):
         if run is not here.run:
             return kit
         plain = run.spec.fork_at is not None or "Bash" not in kit.tools
-        return replace(kit, system=here.brief.system + ("" if plain else _COPY))
+        return replace(kit, system=intern(here.brief.system + ("" if plain else _COPY)))
 
     def _report_servers(self, run: Run) -> None:
         """A server that fails is tried once for all runs, and each run's receipt says so."""

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
-from depute.core.errors import Denied, DeputeError
+from depute.core.errors import Denied, DeputeError, Outdated
 from depute.core.events import Phase
 from depute.core.tasks import to_the_end
 from depute.core.workspace import Work, Worktree
 from depute.engine.halt import Halt, interrupted
+from depute.engine.host import Kit
 from depute.engine.isolation import work_so_far
 from depute.engine.loop import MAX_OBJECTIONS
 from depute.engine.run import Run
@@ -58,6 +59,8 @@ def _objection(run: Run) -> str | None:
 
 class _Handoff:
     _state: notes.State
+    _inherited: bool
+    _kit: Kit
 
     def __init__(self, run: FarRun) -> None:
         self._run, self._tree, self._sender = run, run.tree, run.tree.sender
@@ -68,7 +71,8 @@ class _Handoff:
         with run.clock_paused(ancestors=False):
             self._kit = await self._sender.kit(run)
             await tree.purse.sync()
-            if run.id in tree.handoffs:  # its worker has carried on without a caller
+            self._inherited = run.id in tree.handoffs
+            if self._inherited:  # its worker has carried on without a caller
                 run.relay(tree.rules)
             else:
                 run.relay(await self._pack())
@@ -90,7 +94,9 @@ class _Handoff:
     async def _pack(self) -> notes.Sent:
         run, parcels = self._run, self._sender.parcels
         if writes := bool(run.spec.isolation):
-            work = await work_so_far(run, cast(Worktree, run.workspace))
+            worktree = cast(Worktree, run.workspace)
+            untouched = Work(worktree.base, worktree.base)
+            work = await work_so_far(run, worktree) if run.record.turns else untouched
         else:  # unlike a worktree, this needs no repository
             tree = await cast(Folder, run.workspace).changes.snapshot(run.view)
             work = Work(tree, tree)
@@ -195,7 +201,7 @@ class _Handoff:
             await self._recall()
         if work := state.checkpoints.get(run.id):
             await parcels.receive(work.tree)
-            await cast(Worktree, run.workspace).reset(work, run.view)
+            await self._bring_to(work)
         await self._keep_unmerged()
         if returned := state.returned:
             run.output, run.streamed = returned.output, [returned.streamed]
@@ -208,6 +214,15 @@ class _Handoff:
                 message = mail.message
                 run.tell(message.text, message.origin, images=message.images, key=message.key)
         await self._tree.writer.committed()
+
+    async def _bring_to(self, work: Work) -> None:
+        """Make the caller's worktree hold what the worker's does."""
+        worktree, sent = cast(Worktree, self._run.workspace), self._state.sent.work
+        if not self._inherited:  # or an earlier caller may have done any part of this
+            with suppress(Outdated):  # an ignored file is in the way
+                await worktree.apply(await worktree.trees.difference(sent.tree, work.tree))
+                return
+        await worktree.reset(work, self._run.view)
 
     async def _recall(self) -> None:
         """Stop the worker. A silent one is fenced out, and its last checkpoint stands."""

@@ -13,17 +13,15 @@ from depute.core.errors import Denied, JournalError, ToolError, UsageError
 from depute.core.grant import Grant
 from depute.core.tasks import to_the_end
 from depute.core.tool import Intent
-from depute.core.workspace import Work, Worktree
 from depute.engine.approvals import Approvals
 from depute.engine.halt import Halt, interrupted
-from depute.engine.isolation import work_so_far
 from depute.engine.record import Record, replay
 from depute.engine.run import Run
 from depute.engine.tree import Tree
 from depute.journal.shared import Pen, SharedJournal
 from depute.policy.judge import Verdict
 from depute.runtimes.remote import notes
-from depute.runtimes.remote.checkpoints import CheckpointWriter
+from depute.runtimes.remote.checkpoints import Checkpoints, CheckpointWriter
 from depute.runtimes.remote.live import Speaker
 from depute.runtimes.remote.site import Site
 
@@ -48,7 +46,8 @@ async def visit(
     async with journal.lend(handoff, run, events[-1].seq) as pen:
         # No earlier worker can write now, so this is all that they did.
         if cast(ev.RunStarted, events[0]).spec.agent.can_spawn:
-            events = await journal.events(run, below=True)
+            below = await journal.events(run, below=True)
+            events = [e for e in below if not e.run.startswith(f"{run}.0.")]  # the user's own
         else:
             events += await journal.events(run, after=events[-1].seq)
         if state := _due([event for event in events if event.run == run], handoff):
@@ -79,11 +78,10 @@ class Visit:
         self._journal, self.worker, self._pen, self.state = journal, worker, pen, state
         self._past, self._known = past, past[-1].seq
         self._record = cast(Record, replay(past))
-        self._writer = CheckpointWriter(pen, self._owner, self._checkpoint)
+        self._writer = CheckpointWriter(pen, worker)
         self._speaker = Speaker(journal.store, pen.session)
         self._tree: _WorkerTree | None = None
         self._answers: dict[str, asyncio.Future[str | None]] = {}
-        self._saved: dict[str, Work] = {}
         self._warnings: list[str] = []
 
     async def make(self, site_for: SiteFor) -> None:
@@ -129,38 +127,18 @@ class Visit:
         # Its worktree and its check are the caller's, where its work is merged.
         record.spec = replace(record.spec, grant=brief.grant, isolation=None, check=None)
         record.evidence.versions = brief.versions | record.evidence.versions
-        self.run = run = tree.attach_below(record, brief.parent)
-        run.resuming = True
-        work = self._saved[run.id] = state.checkpoints.get(run.id, state.sent.work)
-        folder = site.folder_for(run.id, work, state.sent.writes, policy.view(brief.grant))
-        run.workspace = await exits.enter_async_context(folder)
-        await self._restore_children()
+        sent, name, view = state.sent, record.spec.id, policy.view(brief.grant)
+        work = state.checkpoints.get(name, sent.work)
+        folder = await exits.enter_async_context(site.folder_for(name, work, sent.writes, view))
+        self.run = run = tree.attach_below(record, brief.parent)  # a model may be one of the files
+        run.workspace, run.resuming = folder, True
+        if sent.writes:
+            self._writer.checkpoints = Checkpoints(run, work, view, site.parcels)
+            await self._writer.checkpoints.restore(self._past)
         for event in self._past:
             if isinstance(event, ev.Prompted) and event.origin == "user":
                 policy.note_urls(event.text)
         self._tree, self._past = tree, []
-
-    async def _restore_children(self) -> None:
-        """Give isolated runs below it what they had: a worktree, or their work under a ref."""
-        site, unmerged, ended = self._site, dict[str, Work](), set[str]()
-        for event in self._past:
-            if isinstance(event, ev.Relayed):
-                if isinstance(note := notes.note_in(event), notes.Checkpoint):
-                    unmerged[note.run] = note.work
-            elif isinstance(event, ev.Merged) and not event.merge.ref:
-                unmerged.pop(event.run, None)
-                if event.run != self.run.id:
-                    await site.folder.trees.unshelve(event.run)
-            elif isinstance(event, ev.RunStarted | ev.RunFinished):
-                (ended.add if isinstance(event, ev.RunFinished) else ended.discard)(event.run)
-        unmerged.pop(self.run.id, None)
-        for name, work in unmerged.items():
-            await site.parcels.receive(work.base)
-            await site.parcels.receive(work.tree)
-            if name in ended:
-                await site.folder.trees.shelve(name, work)
-            else:
-                await site.folder.branch(name, work, self.run.view)
 
     async def _work(self) -> None:
         run, state = self.run, self.state
@@ -177,9 +155,11 @@ class Visit:
             self._pen.fail("The worker has let go of the run.")
             await to_the_end(owner)
             raise
+        # Unlike a call, a hook or a command in the background does not say when it writes.
+        hooks = hasattr(run, "kit") and run.kit.hooks
+        if hooks or run.record.evidence.commands or run.record.reports:
+            self._writer.save(run)
         await self._writer.committed()
-        if state.sent.writes and (last := await self._checkpoint(run)):  # a hook may have written
-            self._pen.append(last)
         ending = notes.Ending.of(run.ending or interrupted())
         if ending.error:
             where = f" (on worker {self.worker})" * (ending.status == "failed")
@@ -213,10 +193,8 @@ class Visit:
             self._speaker.say(event, run.record.turns)
 
     def _relay(self, note: notes.Note) -> None:
-        self._writer.append(self._event(note))
-
-    def _event(self, note: notes.Note) -> ev.Event:
-        return notes.relayed(self._record.spec.id, self._record.spec.agent.name, note)
+        spec = self._record.spec
+        self._writer.append(notes.relayed(spec.id, spec.agent.name, note))
 
     def _hear(self, event: ev.Event) -> None:
         if event.seq <= self._known:
@@ -246,37 +224,6 @@ class Visit:
     def _halt(self, ending: Halt) -> None:
         if self._tree:
             self.run.stop(ending)
-
-    # Checkpoints
-
-    def _owner(self, event: ev.Event) -> Run | None:
-        if isinstance(event, ev.CallFinished):
-            if event.outcome.is_error and event.tool.startswith("mcp__"):
-                event.outcome.text += f"\n(Called from worker {self.worker}.)"
-            changes = event.outcome.changes
-        else:
-            changes = event.changes if isinstance(event, ev.Accounted | ev.Merged) else ()
-        run = self._tree.runs.get(event.run) if changes and self._tree else None
-        if run and isinstance(event, ev.Merged):
-            run = run.parent
-        while run and run is not self.run and run.workspace is run.outer_workspace:
-            run = run.parent
-        return run if self.state.sent.writes else None
-
-    async def _checkpoint(self, run: Run) -> ev.Event | None:
-        parcels, own = self._site.parcels, run is self.run
-        if not own and run.workspace is run.outer_workspace:
-            return None  # its worktree has gone meanwhile
-        # Under the worker's ceiling, a file that only the worker hides would count as deleted.
-        view = run.tree.policy.view(self.brief.grant) if own else run.view
-        work = await work_so_far(run, cast(Worktree, run.workspace), view)
-        if work == (last := self._saved.get(run.id)):
-            return None
-        if not own:
-            await parcels.send(work.base, self._saved[self.run.id].tree)
-        await parcels.send(work.tree, last.tree if last else work.base)
-        self._saved[run.id] = work
-        return self._event(notes.Checkpoint(run.id, work))
 
 
 async def more_budget(meter: str, limit: float) -> bool:
