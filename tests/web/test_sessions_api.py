@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 from support.console import start_server
 from support.scripted import agent, call, finish, hang, start_depute
@@ -70,6 +71,19 @@ async def test_events_carry_on_from_an_id(server, model):
     child = f"{session}.1.0"
     own = (await admin(f"GET /api/runs/{child}/events")).events
     assert own and own == [event for event in events if event["run"] == child]
+
+
+async def test_a_crowd_that_falls_behind_misses_nothing(server, model, monkeypatch):
+    monkeypatch.setattr("depute.web.channel.MAX_SENT", 6)
+    model.on("", hang)
+    url = f"{server.address}/api/runs/{await server.admin.start('Go')}/events?follow=true"
+    await model.until("Go")
+
+    async def watch():
+        async with server.http.get(url, headers=server.admin.headers) as stream:
+            return re.findall(rb"id: (\d+)", await stream.content.readuntil(b'"state"'))
+
+    assert await asyncio.gather(watch(), watch(), watch()) == [[b"1", b"2", b"3", b"4", b"5"]] * 3
 
 
 async def test_a_crowd_sees_the_same_on_postgres(model, project, monkeypatch):

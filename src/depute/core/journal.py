@@ -109,6 +109,9 @@ class Archive(Journal, Protocol):
 
     async def session(self, session: str) -> SessionRow | None: ...
 
+    async def has_session(self, session: str, user: str | None = None) -> bool:
+        """Quicker than `session`, which adds up its runs."""
+
     async def is_driven(self, session: str) -> bool:
         """Whether any process has the session open."""
 

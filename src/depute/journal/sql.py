@@ -122,6 +122,10 @@ class SqlJournal:
     async def session(self, session: str) -> SessionRow | None:
         return next(iter(await self._sessions([("id = ?", column(session))], 1, 0)), None)
 
+    async def has_session(self, session: str, user: str | None = None) -> bool:
+        rows = await self._store.read("SELECT owner FROM sessions WHERE id = ?", column(session))
+        return any(user in (None, owner) for (owner,) in rows)
+
     async def is_driven(self, session: str) -> bool:
         return bool(await self._store.claimed([column(session)]))
 

@@ -23,6 +23,7 @@ from depute.web.driver import Driver
 
 PAUSE = 0.1  # seconds between looks at the journal
 PAUSE_PER_VIEWER = 0.005  # a crowd gets fewer, larger writes, which cost the run less
+MAX_SENT = 200_000  # events to all viewers after one look; a crowd lags rather than slow a run
 KEEP_ALIVE = 15.0
 MAX_TEXT = 2_000  # characters of a prompt or a result; the transcript has it all
 _BATCH = 2_000  # events in one write
@@ -58,6 +59,8 @@ class Channel:
             news, ended = self._news, not (self._driven and run in self._working)
             latest, end = self._state, len(self._frames)
             at = max(at, bisect_right(self._seqs, after))
+            if not ended and at + (share := MAX_SENT // self.viewers) < end:
+                end, latest, self._told = at + share, state, None
             for start in range(at, end, _BATCH):
                 yield self._part(run, start, min(start + _BATCH, end))
             if forever and state != latest:
@@ -85,9 +88,10 @@ class Channel:
         quiet = 0.0
         with suppress(JournalError):
             while True:
-                await asyncio.sleep(pause := PAUSE + PAUSE_PER_VIEWER * self.viewers)
+                await asyncio.sleep(PAUSE)
+                await asyncio.sleep(more := PAUSE_PER_VIEWER * self.viewers)
                 await self._look()
-                quiet += pause
+                quiet += PAUSE + more
                 now = len(self._frames), self._state, self._driven
                 if now != self._told or quiet > KEEP_ALIVE:
                     self._told, quiet = now, 0.0

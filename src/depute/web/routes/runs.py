@@ -16,7 +16,7 @@ from depute.core.text import clip
 from depute.sdk.changes import RunChanges
 from depute.sdk.transcript import Step
 from depute.web import markdown
-from depute.web.routes.sessions import own_session
+from depute.web.routes.sessions import check_own
 from depute.web.routing import Context, Ctx, Paged, Routes
 
 routes = Routes("runs")
@@ -46,17 +46,21 @@ class Diff(Struct):
 
 
 async def _own_tree(ctx: Context, run: str) -> list[RunRow]:
-    await own_session(ctx, run)
+    await check_own(ctx, session_of(run))
     try:
         return await ctx.history.tree(run)
     except UsageError as error:
         raise HTTPException(404, str(error)) from None
 
 
+async def _check_run(ctx: Context, run: str) -> None:
+    await (check_own if run == session_of(run) else _own_tree)(ctx, run)
+
+
 @routes("GET /runs/{id}", "run")
 async def get_run(ctx: Ctx, id: str, children: bool = True) -> Report:
     """Its report. Until it ends, the status is `running`, or `interrupted` after a crash."""
-    await _own_tree(ctx, id)
+    await _check_run(ctx, id)
     report = await ctx.history.report(id)
     return report if children else replace(report, children=[])
 
@@ -70,7 +74,7 @@ async def stream_events(
     follow: Annotated[bool, Query(description="Stay open when the run ends")] = False,
 ) -> StreamingResponse:
     """Server-sent events of the run and all below it, from the start or past an event's id."""
-    await (own_session if id == session_of(id) else _own_tree)(ctx, id)
+    await _check_run(ctx, id)
 
     def allowed() -> bool:
         return ctx.site.accounts.identify(ctx.token) is not None
@@ -87,7 +91,7 @@ async def get_tree(ctx: Ctx, id: str, page: Paged) -> RunList:
 
 @routes("GET /runs/{id}/transcript", "run")
 async def get_transcript(ctx: Ctx, id: str, page: Paged) -> Transcript:
-    await (own_session if id == session_of(id) else _own_tree)(ctx, id)
+    await _check_run(ctx, id)
     steps, following = page.of(await ctx.history.transcript(id))
     return Transcript([Entry(step, _html(step)) for step in steps], following)
 
@@ -95,7 +99,7 @@ async def get_transcript(ctx: Ctx, id: str, page: Paged) -> Transcript:
 @routes("GET /runs/{id}/diff", "run")
 async def get_diff(ctx: Ctx, id: str) -> Diff:
     """What it and those below it changed, as a patch."""
-    await _own_tree(ctx, id)
+    await _check_run(ctx, id)
     changes = await RunChanges.load(ctx.site.settings(), id)
     return Diff(clip(await changes.diff(), MAX_PATCH, "see `depute diff`"), changes.uncertain)
 
@@ -103,7 +107,7 @@ async def get_diff(ctx: Ctx, id: str) -> Diff:
 @routes("POST /runs/{id}/cancel", "run", 204)
 async def cancel_run(ctx: Ctx, id: str) -> None:
     """Stop it and all below it. A whole session can then be resumed."""
-    await own_session(ctx, id)
+    await check_own(ctx, session_of(id))
     if not (live := ctx.driver.live.get(session_of(id))):
         raise HTTPException(409, "This server is not running that session.")
     if id == live.session.id:

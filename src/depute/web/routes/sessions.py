@@ -8,7 +8,7 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from depute.core.agent import MAX_ATTEMPTS, Isolation
-from depute.core.events import Answer, ApprovalAsked, session_of
+from depute.core.events import Answer, ApprovalAsked
 from depute.core.grant import Mode
 from depute.core.journal import SessionRow
 from depute.core.report import Report
@@ -68,16 +68,10 @@ class Reply(Body):
     message: str = ""
 
 
-async def own_session(ctx: Context, run: str) -> SessionRow:
-    """The session of a run, if the user may see it. Another user's looks like none at all."""
-    row = await ctx.history.journal.session(session_of(run))
-    if row is None or ctx.user.scope not in (None, row.user):
-        raise HTTPException(404, f"There is no session {one_line(session_of(run))}.")
-    return row
-
-
-async def _whole(ctx: Context, session: str) -> SessionRow:
-    return await own_session(ctx, session.replace(".", " "))
+async def check_own(ctx: Context, session: str) -> None:
+    """Another user's session looks like none at all."""
+    if not await ctx.history.journal.has_session(session, ctx.user.scope):
+        raise HTTPException(404, f"There is no session {one_line(session)}.")
 
 
 @routes("GET /sessions", "run")
@@ -102,7 +96,7 @@ async def start_session(ctx: Ctx, body: NewSession) -> SessionRow:
     """Send the main agent its first message. It goes on working after the answer."""
     async with ctx.driver.start(ctx.user, mode=body.mode, source=body.source) as session:
         await session.send(body.prompt, fields=body.fields)
-    return await own_session(ctx, session.id)
+    return await ctx.history.session(session.id)
 
 
 @routes("POST /dispatch", "run", answers={200: Report, 202: Started})
@@ -119,13 +113,14 @@ async def dispatch(ctx: Ctx, body: Dispatch) -> Report | Response:
 
 @routes("GET /sessions/{id}", "run")
 async def get_session(ctx: Ctx, id: str) -> SessionRow:
-    return await _whole(ctx, id)
+    await check_own(ctx, id)
+    return await ctx.history.session(id)
 
 
 @routes("POST /sessions/{id}/messages", "run", 202)
 async def send_message(ctx: Ctx, id: str, body: Message) -> Started:
     """Carry on the conversation. While the main agent works, this steers it."""
-    await _whole(ctx, id)
+    await check_own(ctx, id)
     async with ctx.driver.reopen(id) as session:
         await session.send(body.text)
     return Started(id, id)
@@ -134,7 +129,7 @@ async def send_message(ctx: Ctx, id: str, body: Message) -> Started:
 @routes("POST /sessions/{id}/resume", "run", 202)
 async def resume_session(ctx: Ctx, id: str) -> Started:
     """Carry on a session that was cancelled, was interrupted or ran out of budget."""
-    await _whole(ctx, id)
+    await check_own(ctx, id)
     await ctx.driver.resume(id)
     return Started(id, id)
 
@@ -142,7 +137,7 @@ async def resume_session(ctx: Ctx, id: str) -> Started:
 @routes("GET /sessions/{id}/approvals", "run")
 async def list_approvals(ctx: Ctx, id: str, page: Paged) -> ApprovalList:
     """The calls that wait for an answer."""
-    await _whole(ctx, id)
+    await check_own(ctx, id)
     live = ctx.driver.live.get(id)
     return ApprovalList(*page.of(live.session.pending_approvals if live else []))
 
@@ -150,7 +145,7 @@ async def list_approvals(ctx: Ctx, id: str, page: Paged) -> ApprovalList:
 @routes("POST /sessions/{id}/approvals/{request}", "run", 204)
 async def answer_approval(ctx: Ctx, id: str, request: str, body: Reply) -> None:
     """A yes to a call that is not `contained` takes admin, and so does `always`."""
-    await _whole(ctx, id)
+    await check_own(ctx, id)
     live = ctx.driver.live.get(id)
     asked = [each for each in live.session.pending_approvals if each.id == request] if live else []
     if not (live and asked):
@@ -164,18 +159,20 @@ async def answer_approval(ctx: Ctx, id: str, request: str, body: Reply) -> None:
 
 @routes("POST /sessions/{id}/archive", "run", 204)
 async def archive_session(ctx: Ctx, id: str) -> None:
-    await ctx.history.archive((await _whole(ctx, id)).id)
+    await check_own(ctx, id)
+    await ctx.history.archive(id)
 
 
 @routes("POST /sessions/{id}/restore", "run", 204)
 async def restore_session(ctx: Ctx, id: str) -> None:
-    await ctx.history.restore((await _whole(ctx, id)).id)
+    await check_own(ctx, id)
+    await ctx.history.restore(id)
 
 
 @routes("DELETE /sessions/{id}", "run", 204)
 async def delete_session(ctx: Ctx, id: str) -> None:
     """With its subagents and its files, for good."""
-    await _whole(ctx, id)
+    await check_own(ctx, id)
     await ctx.driver.closed(id)
     if await ctx.history.journal.is_driven(id):
         raise HTTPException(409, "The session is running. Cancel it first.")
