@@ -1,13 +1,11 @@
-"""CPU time of the gate's decision, and of hiding paths from a search of 50,000 files.
-
-python benchmarks/gate.py
-"""
+"""CPU time of the gate's decision, and of hiding paths from a search of 50,000 files."""
 
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from benchmarks.support.measure import row, table
 from depute.core.agent import AgentSpec
 from depute.core.grant import Layer
 from depute.core.tool import Intent, Place
@@ -49,6 +47,10 @@ def measure(deny: tuple[str, ...]) -> dict[str, float]:
 
 if __name__ == "__main__":
     bare, ruled = measure(()), measure(RULES)
-    print(f"| µs of CPU to | No rules | {len(RULES)} deny rules |\n|---|---|---|")
+    table(
+        "The gate",
+        "Mean µs of CPU over 50,000 paths or 1,000 commands, all different. Target for a file: 50.",
+        *("Decision", "No rules", f"{len(RULES)} deny rules"),
+    )
     for label in bare:
-        print(f"| {label} | {bare[label]:.1f} | {ruled[label]:.1f} |")
+        row(label, bare[label], ruled[label])

@@ -1,20 +1,15 @@
-"""What an external child costs beyond its program's own time.
-
-python benchmarks/runtimes.py
-
-The program is a shell script that prints Codex's stream at once, so that nearly all that is left is
-depute's: admission, the sandbox, the two scans of the workspace, the journal and the report.
-"""
+"""What an external child costs beyond its program's own time."""
 
 import asyncio
 import os
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
 import depute
+from benchmarks.support.measure import row, scratch, seconds_of, table
+from benchmarks.support.projects import make_repository
 from depute.core.agent import AgentSpec
 
 ROUNDS = 20
@@ -24,22 +19,6 @@ echo '{"type":"thread.started","thread_id":"t"}'
 echo '{"type":"item.completed","item":{"id":"0","type":"agent_message","text":"Done."}}'
 echo '{"type":"turn.completed","usage":{"input_tokens":100,"output_tokens":10}}'
 """
-
-
-def make_repository(root: Path, files: int) -> None:
-    for number in range(files):
-        (folder := root / f"part{number // 50}").mkdir(parents=True, exist_ok=True)
-        (folder / f"file{number}.py").write_text(f"number = {number}\n")
-    identity = "-c user.name=bench -c user.email=bench@example.com"
-    subprocess.run(
-        f"git init -q; git add -A; git {identity} commit -qm all", shell=True, cwd=root, check=True
-    )
-
-
-def alone(program: Path) -> float:
-    start = time.perf_counter()
-    subprocess.run([program], input=b"Go", capture_output=True, check=True)
-    return time.perf_counter() - start
 
 
 async def as_a_child(root: Path, program: Path, mode: str) -> list[float]:
@@ -54,21 +33,25 @@ async def as_a_child(root: Path, program: Path, mode: str) -> list[float]:
     return times
 
 
-async def main(scratch: Path) -> None:
-    os.environ |= {"DEPUTE_HOME": str(scratch / "home"), "CODEX_HOME": str(scratch / "codex")}
-    (program := scratch / "program").write_text(PROGRAM)
+async def main(folder: Path) -> None:
+    os.environ |= {"DEPUTE_HOME": str(folder / "home"), "CODEX_HOME": str(folder / "codex")}
+    (program := folder / "program").write_text(PROGRAM)
     program.chmod(0o755)
-    own = statistics.median(alone(program) for _ in range(ROUNDS))
-    print(f"| Files | Child | First of a session, ms | Median of {ROUNDS} more, ms |")
-    print("|---|---|---|---|")
+    alone = {"input": b"Go", "capture_output": True, "check": True}
+    own = statistics.median(seconds_of(subprocess.run, [program], **alone) for _ in range(ROUNDS))
+    table(
+        "An external child",
+        """Wall ms beyond the program's own, which is a shell script that prints Codex's stream at
+        once: admission, the sandbox, two scans of the workspace and the journal. Target: 50.""",
+        *("Files", "Child", "A session's first", f"Median of {ROUNDS} more"),
+    )
     for files in (100, 5000):
-        make_repository(root := scratch / str(files), files)
-        await asyncio.sleep(2)  # git reads again every file that changed in the last second
+        root = make_repository(folder / str(files), files)
         for mode, label in (("plan", "read-only"), ("edit", "writer")):
             first, *rest = ((t - own) * 1000 for t in await as_a_child(root, program, mode))
-            print(f"| {files:,} | {label} | {first:.0f} | {statistics.median(rest):.0f} |")
+            row(files, label, first, statistics.median(rest))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(Path(folder).resolve()))
+    with scratch() as folder:
+        asyncio.run(main(folder))
