@@ -184,6 +184,16 @@ async def test_cancel_failure_and_limits(editor, model, project):
         assert "2 agents" in ui.questions[-1][0].title
 
 
+async def test_closing_a_session_answers_its_prompt(editor, model):
+    model.on("Go", agent("Hang"))
+    model.on("Hang", hang)
+    async with editor() as ui, asyncio.timeout(60):
+        turn = asyncio.create_task(ui.say("Go"))
+        await model.until("Hang")
+        await ui.agent.close_session(session_id=ui.session)
+        assert await turn == "cancelled"
+
+
 async def test_attachments_and_the_editors_servers(editor, model, home):
     with (home / ".depute/config.toml").open("a") as file:
         file.write("images = true\n")

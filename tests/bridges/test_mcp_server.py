@@ -119,6 +119,16 @@ async def test_progress_cancellation_and_approvals(served, model, project, era):
         assert (await use(client, "status", id=running["id"]))["status"] == "cancelled"
 
 
+async def test_null_leaves_an_argument_out(served, model):
+    model.on("Task", "Fine.")
+    nulls = dict.fromkeys(("description", "attempts", "background", "tools"))
+    async with served() as client:
+        done = await client.call_tool(
+            "dispatch", nulls | {"subagent_type": "plan", "prompt": "Task"}
+        )
+    assert done.structured_content["text"] == "Fine."
+
+
 async def test_work_outlives_its_call(served, model):
     release = asyncio.Event()
 

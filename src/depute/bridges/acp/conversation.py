@@ -40,7 +40,8 @@ class Conversation:
     async def open(self) -> None:
         session = await self._exits.enter_async_context(self.session)
         self._updates = Updates(session.id, str(session.settings.workspace))
-        self._exits.callback(asyncio.create_task(self._send_all()).cancel)
+        self._sender = asyncio.create_task(self._send_all())
+        self._exits.callback(self._sender.cancel)
         session.subscribe(self._hear, deltas=True)
 
     async def aclose(self) -> None:
@@ -80,7 +81,8 @@ class Conversation:
         self.session.interrupt()
 
     def tell(self, update: Any) -> None:
-        self._outbox.put_nowait(update)
+        if not self._sender.done():  # else the session is closed, and a prompt would wait for ever
+            self._outbox.put_nowait(update)
 
     def _hear(self, event: ev.Event, replayed: bool = False) -> None:
         for update in self._updates.of(event, replayed):

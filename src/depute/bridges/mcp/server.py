@@ -62,8 +62,10 @@ class Bridge:
     async def _call_tool(self, context: Context, call: types.CallToolRequestParams) -> Result:
         if call.name not in tools.ARGUMENTS:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool {one_line(call.name)!r}.")
+        # Models often send null for an argument that they mean to leave out.
+        sent = {name: value for name, value in (call.arguments or {}).items() if value is not None}
         try:
-            given = msgspec.convert(call.arguments or {}, tools.ARGUMENTS[call.name], strict=False)
+            given = msgspec.convert(sent, tools.ARGUMENTS[call.name], strict=False)
         except msgspec.ValidationError as error:
             return results.result(f"Wrong arguments for {call.name}: {error}", failed=True)
         try:
