@@ -114,6 +114,22 @@ async def test_it_reaches_no_secret_no_other_key_and_no_network(
     assert report.status == "completed" and not (project / "started").exists()
 
 
+async def test_keys_in_its_settings_reach_only_its_provider(codex, define, session):
+    define("codex")
+    config = codex.home / "config.toml"
+    inline = f'experimental_bearer_token = "{KEY}"\nhttp_headers.api-key = "header-LEAK-0123"'
+    config.write_text(config.read_text().replace('env_key = "SCRIPTED_CODEX_KEY"', inline))
+    codex.play(run_command("cat $CODEX_HOME/config.toml"), run_command("env | grep _HEADER_"), "Ok")
+    async with session(mode="plan") as s:
+        assert (await s.dispatch("outsider", "Go")).status == "completed"
+        seen = "".join(codex.results())
+        codex.play(unauthorised)
+        assert "provided: [key hidden]" in (await s.dispatch("outsider", "Go")).error
+    assert "approval_policy" in seen and KEY not in seen and "LEAK" not in seen
+    sent = codex.requests[0].headers
+    assert (sent["Authorization"], sent["api-key"]) == (f"Bearer {KEY}", "header-LEAK-0123")
+
+
 async def test_its_sign_in_file_is_used(codex, define, session):
     define("codex")
     config = codex.home / "config.toml"

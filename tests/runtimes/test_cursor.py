@@ -128,6 +128,24 @@ async def test_a_scratch_file_is_no_change_and_a_collectors_key_is_hidden(
     assert "collector-key" not in (project / "seen").read_text()
 
 
+async def test_a_new_file_at_a_denied_path_is_named_or_not_merged(cursor, session, project):
+    commit(project)
+    cursor([INIT, ("shell", "touch a.lock"), DONE])
+    async with session(mode="edit", deny=["Edit(*.lock)"]) as s:
+        report = await s.dispatch("outsider", "Go", isolation="worktree")
+        assert report.status == "failed" and not (project / "a.lock").exists()
+        assert "though protected: a.lock" in str((await s.dispatch("outsider", "Go")).receipt.notes)
+
+
+async def test_installed_by_pnpm_whose_store_is_elsewhere(cursor, session, home, monkeypatch):
+    (folder := home / ".local/share/pnpm").mkdir(parents=True)
+    (home / ".local/bin/cursor-agent").rename(folder / "cursor-agent")
+    monkeypatch.setenv("PATH", str(folder), prepend=":")
+    cursor([INIT, DONE])
+    async with session(mode="plan") as s:
+        assert (await s.dispatch("outsider", "Go")).error is None
+
+
 @pytest.mark.parametrize("limit", [("--max-tokens", 50_000), ("--max-usd", 0.5)])
 async def test_its_spend_counts_and_the_next_does_not_start(cursor, cli, project, home, limit):
     prices = '[model_info."cursor:default"]\ninput_usd = 1.0\noutput_usd = 10.0\n'

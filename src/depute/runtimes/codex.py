@@ -35,11 +35,18 @@ _OFF = (
 )
 
 
+class _Provider(msgspec.Struct):
+    env_key: str = ""
+    experimental_bearer_token: str = ""
+    http_headers: dict[str, str] = {}
+    env_http_headers: dict[str, str] = {}
+
+
 class _Shape(msgspec.Struct):
     """The parts of its settings that depute looks into."""
 
     model_provider: str = ""
-    model_providers: dict[str, dict[str, Any]] = {}
+    model_providers: dict[str, _Provider] = {}
     features: dict[str, Any] = {}
 
 
@@ -67,6 +74,9 @@ class Codex(Program):
         own = [_KEY, self._auth] if self._uses_sign_in else []
         return [*super().credentials(), *filter(None, [*named, *own])]
 
+    def variables(self) -> dict[str, str]:
+        return super().variables() | _without_secrets(self._provider)[1]
+
     def why_signed_out(self) -> str | None:
         env = self.folder.env
         if (variable := self._provider.get("env_key")) and not env.get(variable):
@@ -87,7 +97,6 @@ class Codex(Program):
         terms, own = self.terms, self._settings
         if terms.writes and not os.path.lexists(path := f"{self.folder.root}/.aws"):
             self._litter = path  # its sandbox's placeholder, which stays if it is stopped
-        keys = [name for name in self.credentials() if "/" not in name]
         off = [name for name, on in own.get("features", {}).items() if on is False]
         settings = {key: value for key, value in own.items() if re.fullmatch(_KEPT, key)} | {
             "developer_instructions": brief.role,
@@ -98,10 +107,11 @@ class Codex(Program):
             "agents": {"enabled": False},  # their tokens would be missing from the stream
             "features": dict.fromkeys((*off, *_OFF), False),
             "sandbox_workspace_write": {"network_access": terms.network},
-            "shell_environment_policy": {"exclude": keys},
+            "shell_environment_policy": {"exclude": list(self.variables())},
         }
         if self._provider:  # the others may hold keys
-            settings["model_providers"] = {own["model_provider"]: self._provider}
+            provider, _ = _without_secrets(self._provider)
+            settings["model_providers"] = {own["model_provider"]: provider}
         if self.agent.effort:
             settings["model_reasoning_effort"] = self.agent.effort
         lines = (f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
@@ -196,6 +206,19 @@ class Codex(Program):
     def _uses_sign_in(self) -> bool:
         name = self._settings.get("model_provider", "openai")
         return name == "openai" or bool(self._provider.get("requires_openai_auth"))
+
+
+def _without_secrets(provider: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """And the variables that now hold them: its commands can read its settings, but not these."""
+    provider, variables = dict(provider), {}
+    if (token := provider.pop("experimental_bearer_token", None)) and "env_key" not in provider:
+        provider["env_key"] = name = "CODEX_PROVIDER_TOKEN"
+        variables[name] = token
+    for header, value in provider.pop("http_headers", {}).items():
+        name = "CODEX_HEADER_" + re.sub(r"\W", "_", header).upper()
+        provider["env_http_headers"] = {header: name} | provider.get("env_http_headers", {})
+        variables[name] = value
+    return provider, variables
 
 
 def _logs(state: str, session: str) -> list[str]:

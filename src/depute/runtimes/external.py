@@ -19,7 +19,8 @@ from depute.core.errors import Denied, DeputeError
 from depute.core.messages import Usage
 from depute.core.tasks import to_the_end
 from depute.core.text import count, one_line
-from depute.core.tool import Intent
+from depute.core.tool import Change, Intent
+from depute.engine.digest import some
 from depute.engine.halt import Halt
 from depute.engine.loop import converse
 from depute.engine.purse import worst_case
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 LEAST = Usage(5000, 0, 500)  # the budget must have room for a first request
 EXIT_WAIT = 2.0  # seconds
 BETWEEN_LOOKS = 1.0  # seconds
-_KEY = "KEY|TOKEN|SECRET|PASSW"
+_KEY = "(?i)KEY|TOKEN|SECRET|PASSW|AUTHORIZATION"
 _SIGNED_OUT = r"(?i)\b401\b|unauthori[sz]ed|authenticat|not (logged|signed) in|api.key|log ?in\b"
 _LOST = (
     "Outcome unknown: depute stopped while its program was running, and did not start it again. "
@@ -111,8 +112,7 @@ class _Turn:
         last = run.record.program
         kept = last and last.session and self.program.remembers(self._state, last.session)
         self._earlier = last if kept else None
-        env = self.program.folder.env
-        keys = [env.get(name, "") for name in self.program.credentials() if re.search(_KEY, name)]
+        keys = [value for name, value in self.program.variables().items() if re.search(_KEY, name)]
         self._relay = Relay(run, self._earlier.session if self._earlier else None, keys)
 
     async def take(self) -> None:
@@ -143,7 +143,7 @@ class _Turn:
                     await stack.aclose()
                 finally:
                     if watch and watch.changes:
-                        run.account(watch.changes)
+                        self._account(watch.changes)
                     if self.started:
                         await self._record(answered)
 
@@ -166,6 +166,12 @@ class _Turn:
             if (last := run.record.program) and last.so_far != (changes := watch.changes):
                 run.log(replace(last, so_far=changes, seq=0, at=time.time()))
             await asyncio.sleep(BETWEEN_LOOKS)
+
+    def _account(self, changes: tuple[Change, ...]) -> None:
+        """The sandbox can protect only a path that exists."""
+        self.run.account(changes)
+        if new := [c.path for c in changes if not c.before and self.run.view.protects(c.path)]:
+            self._relay.notes.append(f"Created while it ran, though protected: {some(new)}.")
 
     async def _launch(self, brief: Brief, stack: AsyncExitStack) -> None:
         run, program, relay, state = self.run, self.program, self._relay, self._state

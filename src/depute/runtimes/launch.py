@@ -62,7 +62,7 @@ async def launching(
 ) -> AsyncIterator[Launch]:
     folder, argv = program.folder, [*command, *arguments]
     shell, credentials = folder.shell, program.credentials()
-    own = {name: folder.env[name] for name in credentials if name in folder.env} | variables
+    own = program.variables() | variables
     if not shell.sandboxed:
         root = shell.enclosure.planner.root
         yield Launch(argv, root, without_credentials(shell.env, network=True) | own)

@@ -55,6 +55,11 @@ class Program:
         """Its own variables, and its own files, which start with `~/` or `/`."""
         return self.agent.credentials
 
+    def variables(self) -> dict[str, str]:
+        """The credentials that it gets in its environment."""
+        env = self.folder.env
+        return {name: env[name] for name in self.credentials() if name in env}
+
     def why_signed_out(self) -> str | None:
         """The remedy, if no credentials are to be seen. It may have others, so it still starts."""
         return None

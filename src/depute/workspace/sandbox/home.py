@@ -62,7 +62,10 @@ def show_toolchains(layout: Layout, homes: list[str]) -> None:
             layout.show(f"{parent}/lib")
             for name in ("include", "share", "libexec", "pyvenv.cfg", "src", "pkg"):
                 layout.show(f"{parent}/{name}")
-        layout.show(folder)
+        if layout.covers(folder):  # once it is read-only, no place for a cache can be made in it
+            for path in [p for p in layout.mounts if below(folder, p) and not os.path.exists(p)]:
+                del layout.mounts[path]
+            layout.add("read", folder)
 
 
 def _program_folders(env: Mapping[str, str], workspace: str) -> Iterator[str]:
