@@ -47,6 +47,10 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
         "Without a command, depute opens its terminal UI. That takes -C, --model, --mode, "
         "--session and the permissions and limits of `depute run`."
     )
+    if loaded[0] in _OWN_OPTIONS:
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"depute {version('depute')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     known = [name for name in loaded if name in COMMANDS]
     for name in known or COMMANDS:

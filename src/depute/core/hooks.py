@@ -49,7 +49,7 @@ def parse_hooks(table: Any) -> tuple[tuple[Hook, ...], list[str]]:
 
 
 def _hook(event: str, matcher: Any, step: dict[str, Any], where: str) -> Hook:
-    fields = {key: step[key] for key in ("command", "timeout") if key in step}
+    fields: dict[str, Any] = {key: step[key] for key in ("command", "timeout") if key in step}
     fields |= {"event": event, "matcher": "" if matcher in (None, "*") else matcher}
     try:
         hook = msgspec.convert(fields, Hook, strict=False)

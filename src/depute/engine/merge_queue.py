@@ -166,7 +166,7 @@ class MergeQueue:
     async def _land(self, now: str, stack: dict[Entry, str]) -> None:
         """Only the whole batch was checked, so it lands whole or not at all."""
         trees, below = self._folder.trees, now
-        shares = {}
+        shares: dict[Entry, Sequence[Change]] = {}
         for entry, tree in stack.items():
             shares[entry], below = await trees.difference(below, tree), tree
             await self._step(entry, entry.approve, shares[entry])

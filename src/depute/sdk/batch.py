@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Self
+from typing import Any, Self
 
 from depute.core.report import Report, Status
 from depute.engine.halt import Halt
@@ -32,8 +32,9 @@ class Batch:
                     batch.reports.append(report)
 
         batch._task = asyncio.create_task(collect())
+        either: list[asyncio.Future[Any]] = [started, batch._task]
         try:
-            await asyncio.wait([started, batch._task], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             batch._task.cancel()
             raise
