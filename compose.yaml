@@ -20,7 +20,10 @@ services:
   # It keeps nothing: callers start again the workflows that a restart loses.
   temporal:
     image: temporalio/temporal
-    command: ["server", "start-dev", "--headless", "--ip", "0.0.0.0"]
+    command: >-
+      server start-dev --headless --ip 0.0.0.0
+      --dynamic-config-value matching.numTaskqueueReadPartitions=1
+      --dynamic-config-value matching.numTaskqueueWritePartitions=1
     ports: ["127.0.0.1:7233:7233"]
     healthcheck:
       test: ["CMD", "temporal", "operator", "cluster", "health"]

@@ -195,20 +195,27 @@ async def load(bench):
 
 
 async def takeover(bench):
-    """From the signal to the claim of the last of its runs by another worker."""
-    for number in (signal.SIGKILL, signal.SIGSTOP):
-        async with bench.workers(2, 8) as workers, bench.session() as session:
-            for _ in range(8):
-                await session.start("explorer", "Wait")
-            while len(claims := said(await stored(session.id), "Claimed")) < 8:
-                await asyncio.sleep(0.2)
-            holders = [claim.note["worker"] for claim in claims]
-            victim = max(workers, key=lambda worker: holders.count(worker.name))
-            victim.signal(number)
-            began, lost = time.time(), holders.count(victim.name)
-            while len(claims := said(await stored(session.id), "Claimed")) < 8 + lost:
-                await asyncio.sleep(0.2)
-            print(f"{number.name}: {lost} runs taken over in {claims[-1].at - began:.1f} s")
+    """From the signal until other workers have claimed every run that one had."""
+    # With free slots and nothing else to do; then with none, and 80 children in the queue.
+    for prompt, children, slots in (("Wait", 8, 8), ("Slow", 92, 4)):
+        for number in (signal.SIGKILL, signal.SIGSTOP):
+            async with bench.workers(3, slots) as workers, bench.session(max_parallel=99) as s:
+                for _ in range(children):
+                    await s.start("explorer", prompt)
+                while len(held := await holders(s)) < min(children, 3 * slots):
+                    await asyncio.sleep(0.2)
+                victim = max(workers, key=lambda worker: [*held.values()].count(worker.name))
+                victim.signal(number)
+                began = time.time()
+                while victim.name in (await holders(s)).values():
+                    await asyncio.sleep(0.2)
+                print(f"{children} children, {number.name}: {time.time() - began:.1f} s")
+
+
+async def holders(session):
+    events = await stored(session.id)
+    done = {event.run for event in said(events, "Returned")}
+    return {e.run: e.note["worker"] for e in said(events, "Claimed") if e.run not in done}
 
 
 def main():

@@ -16,8 +16,8 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, TLSConfig, WorkflowFailureError
-from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.common import Priority, RetryPolicy, WorkflowIDConflictPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, ApplicationErrorCategory
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
@@ -42,15 +42,20 @@ class Unreachable(DeputeError):
 class RunWorkflow:
     @workflow.run
     async def run(self, run: str, handoff: str) -> None:
-        await workflow.execute_activity(
-            "depute-work",
-            args=[run, handoff],
-            start_to_close_timeout=timedelta(days=30),  # a run has a clock of its own
-            heartbeat_timeout=SILENCE,
-            retry_policy=RetryPolicy(
-                initial_interval=BEAT / 2, backoff_coefficient=1, maximum_attempts=MAX_TAKEOVERS
-            ),
-        )
+        async def work(attempts: int, priority: Priority) -> None:
+            await workflow.execute_activity(
+                "depute-work",
+                args=[run, handoff],
+                start_to_close_timeout=timedelta(days=30),  # a run has a clock of its own
+                heartbeat_timeout=SILENCE,
+                retry_policy=RetryPolicy(BEAT / 2, 1, maximum_attempts=attempts),
+                priority=priority,
+            )
+
+        try:
+            await work(1, Priority.default)
+        except ActivityError:  # a run that lost its worker goes ahead of those that wait for one
+            await work(MAX_TAKEOVERS, Priority(priority_key=1))
 
 
 async def connect(config: Remote, env: Mapping[str, str], identity: str | None = None) -> Client:
@@ -96,8 +101,9 @@ def _runtime() -> Runtime:
 
 
 def _unreachable(config: Remote, error: Exception) -> Unreachable:
+    cause = str(error).partition(": Status {")[0]  # the rest is a dump of the response
     return Unreachable(
-        f"Temporal at {config.temporal} cannot be used ({one_line(str(error), 300)}). "
+        f"Temporal at {config.temporal} cannot be used ({one_line(cause, 300)}). "
         "Start it, or check [remote] and TEMPORAL_ADDRESS."
     )
 
@@ -127,7 +133,7 @@ class Scheduler:
                     id=f"{run}/{handoff}",
                     task_queue=self.config.queue,
                     id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                    task_timeout=SILENCE,
+                    task_timeout=2 * BEAT,
                     rpc_timeout=_CALL,
                 )
                 await asyncio.sleep(5)  # the journal tells of the end, so most need no watching
@@ -206,9 +212,9 @@ async def serve(
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_concurrent_activities=slots,
         # A frozen worker swallows a task for each poll that it has open, and whatever is sent to
-        # it for having the workflow in its cache. Each would cost another `SILENCE`.
+        # it for having the workflow in its cache. Each must time out in its turn.
         max_cached_workflows=0,
-        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         max_heartbeat_throttle_interval=BEAT,
         graceful_shutdown_timeout=timedelta(seconds=grace),
