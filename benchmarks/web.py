@@ -23,7 +23,7 @@ from depute.core.config import Limits
 from depute.core.grant import Grant
 from depute.core.messages import Reply, Usage
 from depute.core.report import Receipt, Report
-from depute.sdk.history import open_journal
+from depute.sdk.history.sessions import open_journal
 from depute.web.accounts import Accounts
 
 SESSIONS, RUNS_EACH, CHILDREN, VIEWERS = 10_000, 10, 1000, 100

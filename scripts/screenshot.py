@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.async_api import async_playwright, expect
 
-from depute.cli.demo import HERE, TASK
+from depute.cli.commands.demo import HERE, TASK
 from depute.web.server import serving
 from depute.web.site import Site
 

@@ -11,7 +11,7 @@ from depute.core.config import Limits
 from depute.core.grant import Grant
 from depute.core.messages import Reply, Usage
 from depute.core.report import Receipt, Report
-from depute.sdk.history import open_journal
+from depute.sdk.history.sessions import open_journal
 
 AGENTS = "explorer", "plan", "code-reviewer", "advisor", "editor", "general"
 

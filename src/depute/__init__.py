@@ -14,24 +14,30 @@ if TYPE_CHECKING:
     from depute.core.report import Receipt as Receipt
     from depute.core.report import Report as Report
     from depute.engine.approvals import Decision as Decision
+    from depute.sdk.agents.manager import AgentManager as AgentManager
     from depute.sdk.child import Child as Child
+    from depute.sdk.history.sessions import History as History
+    from depute.sdk.remote.worker import Worker as Worker
     from depute.sdk.session import Session as Session
     from depute.tools.function import read_only as read_only
 
 # Imported on first use, so that a command that needs none of them starts quickly.
 _HOMES = {
+    "AgentManager": "sdk.agents.manager",
     "AgentSpec": "core.agent",
     "ApprovalAsked": "core.events",
     "Child": "sdk.child",
     "Decision": "engine.approvals",
     "DeputeError": "core.errors",
     "Event": "core.events",
+    "History": "sdk.history.sessions",
     "Image": "core.messages",
     "Receipt": "core.report",
     "Report": "core.report",
     "Session": "sdk.session",
     "Usage": "core.messages",
     "UsageError": "core.errors",
+    "Worker": "sdk.remote.worker",
     "read_only": "tools.function",
 }
 __all__ = list(_HOMES)

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from depute.sdk.agents import AgentManager, load_catalogue
-from depute.sdk.settings import load_settings
+from depute.sdk.agents.manager import AgentManager, load_catalogue
+from depute.sdk.settings.levels import load_settings
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ def names(agents):
 
 def test_the_builtins_load_without_yaml(project):
     code = (
-        "import sys; from depute.sdk.agents import AgentManager as M; c = M().catalogue();"
+        "import sys; from depute.sdk.agents.manager import AgentManager as M; c = M().catalogue();"
         "print([d.spec.name for d in c.definitions if not d.warnings], 'yaml' in sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", code], cwd=project, text=True)

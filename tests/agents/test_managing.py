@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from depute.core.errors import UsageError
-from depute.sdk.agents import AgentManager, Conflict
+from depute.sdk.agents.manager import AgentManager, Conflict
 
 FIELDS = {"name": "Critic", "description": "When: always", "prompt": "Find faults."}
 

@@ -9,7 +9,7 @@ import pytest
 from support.scripted import call
 
 import depute
-from depute.sdk.settings import load_settings
+from depute.sdk.settings.levels import load_settings
 
 DEPUTE = f"{shlex.quote(sys.executable)} -m depute"
 LEAD = {"name": "lead", "description": "Leads", "prompt": "Lead.", "can_spawn": True}

@@ -19,7 +19,7 @@ from depute.core.errors import ToolError
 from depute.core.grant import Grant
 from depute.policy.grants import child_grant
 from depute.tools.mcp import McpHub, check_server
-from depute.workspace import process
+from depute.workspace.programs import process
 
 NPM = Path(__file__).parents[2] / ".tools/node_modules/.bin"
 

@@ -11,7 +11,7 @@ from support.stack import running_stack
 from depute.core import events as ev
 from depute.core.errors import JournalError, UsageError
 from depute.core.messages import Image, Usage
-from depute.sdk.history import open_journal
+from depute.sdk.history.sessions import open_journal
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])

@@ -5,7 +5,7 @@ from support.command import command
 from support.recording import family, opened, record, worked
 
 from depute.core.errors import UsageError
-from depute.sdk.history import History
+from depute.sdk.history.sessions import History
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m```\n<script>x</script>\n```"
 

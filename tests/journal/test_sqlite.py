@@ -14,13 +14,13 @@ from depute.core import events as ev
 from depute.core.errors import JournalError, UsageError
 from depute.journal.sql import SqlJournal
 from depute.journal.sqlite import SqliteStore
-from depute.sdk.history import History
+from depute.sdk.history.sessions import History
 
 DRIVER = """
 import asyncio, resource, sys
 from support.recording import *
 from depute.core.errors import JournalError
-from depute.sdk.history import open_journal
+from depute.sdk.history.sessions import open_journal
 
 async def main(home, session, turns, room):
     journal = open_journal(home, {})

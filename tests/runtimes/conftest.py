@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.codex import codex  # noqa: F401
 
-from depute.sdk.transcript import steps_of
+from depute.sdk.history.transcript import steps_of
 
 SUPPORT = Path(__file__).parents[1] / "support"
 

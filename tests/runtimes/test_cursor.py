@@ -7,7 +7,7 @@ import pytest
 from support.folders import commit
 from support.scripted import agent, finish, start_depute
 
-from depute.runtimes import channel
+from depute.runtimes.external import channel
 
 INIT, DONE = ("init", 0), ("result", 50)
 

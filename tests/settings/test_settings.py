@@ -10,8 +10,8 @@ from depute import Session
 from depute.core.agent import Hook
 from depute.core.config import Config
 from depute.core.errors import UsageError
-from depute.sdk.settings import load_settings
-from depute.sdk.settings_file import update_settings
+from depute.sdk.settings.file import update_settings
+from depute.sdk.settings.levels import load_settings
 
 OWN, PROJECT = "~/.depute/config.toml", ".depute/config.toml"
 

@@ -3,8 +3,8 @@ from support.command import command
 
 from depute.core.config import Config
 from depute.core.errors import UsageError
-from depute.sdk.settings import load_settings
-from depute.sdk.trust import remember_rules
+from depute.sdk.settings.levels import load_settings
+from depute.sdk.settings.trust import remember_rules
 
 OWN, PROJECT = "~/.depute/config.toml", ".depute/config.toml"
 AGENT = "---\nname: {}\ndescription: Helps\n{}\n---\nHelp."

@@ -8,7 +8,7 @@ import pytest
 
 from depute.core.errors import ToolError
 from depute.core.report import Command
-from depute.workspace import job, process
+from depute.workspace.programs import job, process
 
 
 async def test_gives_output_exit_code_and_changes(agent, kind):
@@ -119,7 +119,7 @@ from depute.core.config import Config, Sandbox
 from depute.core.grant import Grant
 from depute.policy.paths import Roots
 from depute.policy.view import PathView
-from depute.workspace.shell import Shell
+from depute.workspace.programs.shell import Shell
 
 home = Path(os.environ["DEPUTE_HOME"])
 shell = Shell(Path.cwd(), config=Config(sandbox=Sandbox(kind=sys.argv[1])), env=os.environ,

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 import pytest
 from textual import events
 
-from depute.sdk.settings import load_settings
-from depute.sdk.trust import remember_choice
+from depute.sdk.settings.levels import load_settings
+from depute.sdk.settings.trust import remember_choice
 from depute.tui.app import Terminal
 
 

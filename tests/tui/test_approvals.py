@@ -1,7 +1,7 @@
 import pytest
 from support.scripted import agent, call
 
-from depute.sdk.settings import load_settings
+from depute.sdk.settings.levels import load_settings
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 from support.scripted import agent, call, hang
 
-from depute.sdk.agents import AgentManager
-from depute.sdk.settings import load_settings
+from depute.sdk.agents.manager import AgentManager
+from depute.sdk.settings.levels import load_settings
 from depute.tui.dialogs import Dialog
 
 

@@ -8,7 +8,7 @@ from support.folders import VIEW, commit, files_in, folder_at, git_state, sh
 
 from depute.core.errors import WorkspaceError
 from depute.core.tool import Change
-from depute.workspace.undo import reversal
+from depute.workspace.versions.undo import reversal
 
 FILES = "echo a > a; echo b > b; mkdir d; echo c > d/c; ln -s a link"
 

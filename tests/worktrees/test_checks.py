@@ -7,7 +7,7 @@ import pytest
 from support.folders import commit, files_in, sh, shelf
 from support.scripted import agent, call, hang
 
-from depute.engine.checks import with_item
+from depute.engine.delivery.checks import with_item
 
 
 def write(path, content="x"):

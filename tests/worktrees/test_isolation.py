@@ -7,7 +7,7 @@ import pytest
 from support.folders import commit, files_in, git_state, sh, shelf
 from support.scripted import agent, call, hang
 
-from depute.workspace import apply
+from depute.workspace.versions import apply
 
 FILES = "seq 20 > text; echo other > other"
 

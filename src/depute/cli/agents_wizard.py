@@ -6,8 +6,8 @@ from typing import Any
 
 from depute.core.errors import UsageError
 from depute.core.text import printable
-from depute.sdk.agent_choices import ACCESS, MODELS, PLACES
-from depute.sdk.agents import AgentManager, Place, Stored
+from depute.sdk.agents.choices import ACCESS, MODELS, PLACES
+from depute.sdk.agents.manager import AgentManager, Place, Stored
 
 
 def interview(

@@ -10,7 +10,6 @@ from importlib import import_module
 from depute.core.errors import DeputeError, UsageError
 from depute.core.text import printable
 
-# Each is the module `depute.cli.NAME`, with `configure(parser)` and `async main(args) -> int`.
 COMMANDS = {
     "run": "Run one task, headless",
     "map": "Run one subagent for each item",
@@ -38,7 +37,7 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
         prog="depute", description="A coding agent built around subagents."
     )
     if not loaded or (loaded[0].startswith("-") and loaded[0] not in _OWN_OPTIONS):
-        from depute.cli import terminal
+        from depute.cli.commands import terminal
 
         terminal.configure(parser)
         parser.set_defaults(main=terminal.main)
@@ -56,7 +55,7 @@ def build_parser(loaded: list[str]) -> argparse.ArgumentParser:
     for name in known or COMMANDS:
         command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
         if known:
-            module = import_module(f"depute.cli.{name}")
+            module = import_module(f"depute.cli.commands.{name}")
             module.configure(command)
             command.set_defaults(main=module.main)
     return parser

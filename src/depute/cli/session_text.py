@@ -10,8 +10,8 @@ from depute.core.journal import SessionRow
 from depute.core.labels import cost_label, duration_label, status_label, status_mark, usage_label
 from depute.core.report import Report
 from depute.core.text import count, one_line, printable
-from depute.sdk.costs import Costs
-from depute.sdk.transcript import Step, receipt_lines
+from depute.sdk.history.costs import Costs
+from depute.sdk.history.transcript import Step, receipt_lines
 
 CHILDREN = 40  # shown under one parent
 LINES = 12  # shown of a result, or of one part of a receipt

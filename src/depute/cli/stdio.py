@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from depute.cli.options import session_arguments
 from depute.core.text import printable
 from depute.sdk.options import as_table
-from depute.sdk.settings import load_settings
+from depute.sdk.settings.levels import load_settings
 
 
 class Bridge(Protocol):

@@ -18,7 +18,7 @@ from depute.engine.halt import Halt, interrupted
 from depute.engine.run import Run
 
 if TYPE_CHECKING:
-    from depute.engine.checks import Check
+    from depute.engine.delivery.checks import Check
 
 MAX_ITEMS = 1_000_000
 PILOT = 10  # if this many first items all fail, the prompt or the set-up is at fault
@@ -105,7 +105,7 @@ class Map:
 
         check = None
         if self._final_check:
-            from depute.engine.checks import Check
+            from depute.engine.delivery.checks import Check
 
             try:
                 await (check := Check(self._parent, self._final_check)).admit()

@@ -20,7 +20,7 @@ from depute.core.text import one_line
 from depute.core.workspace import Workspace
 from depute.engine.approvals import Approvals
 from depute.engine.calls import close_calls
-from depute.engine.delivery import deliver
+from depute.engine.delivery.deliver import deliver
 from depute.engine.digest import digest
 from depute.engine.halt import Halt, interrupted
 from depute.engine.host import Host
@@ -32,7 +32,7 @@ from depute.policy.grants import child_grant
 from depute.policy.judge import Policy
 
 if TYPE_CHECKING:
-    from depute.engine.merge_queue import MergeQueue
+    from depute.engine.delivery.merge_queue import MergeQueue
 
 REPORT_TOKENS = 400  # the least of each report that the main agent must afford to read
 SHORTEST_SECRET = 8  # anything shorter is a placeholder, and would match ordinary text

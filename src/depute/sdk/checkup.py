@@ -13,9 +13,9 @@ from depute.core.errors import DeputeError
 from depute.core.messages import UserMessage
 from depute.core.text import count
 from depute.models.registry import DEFAULT_LOCAL, TIERS, Models
-from depute.sdk.history import History
-from depute.sdk.settings import Settings
-from depute.workspace.process import run
+from depute.sdk.history.sessions import History
+from depute.sdk.settings.levels import Settings
+from depute.workspace.programs.process import run
 from depute.workspace.sandbox import sandbox_problem
 
 _HOSTED = "Set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY"
@@ -126,7 +126,7 @@ def _settings(settings: Settings) -> list[Finding]:
 
 
 async def _runtimes(settings: Settings) -> list[Finding]:
-    from depute.sdk.explain_runtime import prospect
+    from depute.sdk.agents.explain_runtime import prospect
     from depute.sdk.outfitter import Outfitter
 
     findings = []

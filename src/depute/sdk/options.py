@@ -17,8 +17,8 @@ from depute.core.config import Limits, Source
 from depute.core.errors import UsageError
 from depute.core.events import SessionOpened
 from depute.core.tool import Tool
-from depute.sdk.settings_file import Table
-from depute.sdk.settings_merge import merge
+from depute.sdk.settings.file import Table
+from depute.sdk.settings.merge import merge
 
 # The other sections can hold secrets, such as an MCP server's headers.
 _KEPT = (

@@ -26,9 +26,9 @@ from depute.models.registry import Models
 from depute.policy.bounds import bounds_of
 from depute.policy.grants import origin_of, root_grant, why_not, why_not_named
 from depute.policy.judge import Policy
-from depute.sdk.agent_servers import with_variables
-from depute.sdk.nesting import terms_of
-from depute.sdk.settings import Settings
+from depute.sdk.agents.servers import with_variables
+from depute.sdk.settings.levels import Settings
+from depute.sdk.settings.nesting import terms_of
 from depute.tools.bash import shell_tools
 from depute.tools.delegation import Agent, AgentControl, AgentMap
 from depute.tools.files import file_tools
@@ -151,14 +151,14 @@ class Outfitter:
 
     def model(self, name: str, effort: str | None) -> Model:
         if ":" in name.partition("/")[0]:
-            from depute.runtimes.model import ExternalModel
+            from depute.runtimes.external.model import ExternalModel
 
             return ExternalModel(name, effort)
         return self.models.get(name, effort)
 
     def choose_model(self, agent: AgentSpec, parent: Model) -> tuple[Model, str | None]:
         if agent.runtime != "native":
-            from depute.runtimes.model import model_of
+            from depute.runtimes.external.model import model_of
 
             return model_of(agent)
         return self.models.choose(agent.model, agent.effort, parent)
@@ -168,7 +168,7 @@ class Outfitter:
 
     def runtime(self, run: Run) -> Runtime:
         if run.spec.agent.runtime != "native":
-            from depute.runtimes.external import run_external
+            from depute.runtimes.external.runtime import run_external
 
             return partial(run_external, self._why_unvouched)
         return converse
@@ -264,7 +264,7 @@ class Outfitter:
         )
 
     def _why_unvouched(self, root: Path, command: str) -> str | None:
-        from depute.sdk.powers import why_unvouched
+        from depute.sdk.settings.powers import why_unvouched
 
         return why_unvouched(self.settings, str(root), command)
 

@@ -13,8 +13,8 @@ from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Tool
 from depute.engine.digest import digest
 from depute.policy.bounds import bounds_of
 from depute.policy.grants import why_not_named
-from depute.sdk.history import History
-from depute.sdk.settings import Settings
+from depute.sdk.history.sessions import History
+from depute.sdk.settings.levels import Settings
 
 A = TypeVar("A")
 

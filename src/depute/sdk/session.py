@@ -25,7 +25,7 @@ from depute.sdk import options
 from depute.sdk.batch import Batch, Started
 from depute.sdk.child import Child, typed
 from depute.sdk.feed import Listener
-from depute.sdk.settings_merge import merge
+from depute.sdk.settings.merge import merge
 from depute.sdk.wiring import Wiring
 from depute.tools.delegation import matching_files, one_off
 

@@ -22,14 +22,14 @@ from depute.engine.tree import Tree
 from depute.policy.bounds import bounds_of
 from depute.sdk import options, telemetry
 from depute.sdk.feed import Feed
-from depute.sdk.history import open_journal
+from depute.sdk.history.sessions import open_journal
 from depute.sdk.outfitter import Outfitter
-from depute.sdk.settings import Settings, find_homes, load_settings
-from depute.sdk.settings_merge import merge
-from depute.sdk.trust import remember_rules
+from depute.sdk.settings.levels import Settings, find_homes, load_settings
+from depute.sdk.settings.merge import merge
+from depute.sdk.settings.trust import remember_rules
 
 if TYPE_CHECKING:
-    from depute.sdk.remote import Sender
+    from depute.sdk.remote.caller import Sender
 
 E = TypeVar("E")
 
@@ -172,7 +172,7 @@ class Wiring:
         if problem := missing_extra("remote", "Running on workers"):
             raise UsageError(problem)
         from depute.runtimes.remote.notes import open_handoffs
-        from depute.sdk.remote import Sender
+        from depute.sdk.remote.caller import Sender
 
         if not (wanted or open_handoffs(self._past)):
             return None

@@ -15,7 +15,7 @@ from depute.tools.files.sight import versions_after
 
 if TYPE_CHECKING:
     from depute.workspace.folder import Folder
-    from depute.workspace.job import Job
+    from depute.workspace.programs.job import Job
 
 TIMEOUT = 120.0
 MAX_TIMEOUT = 3600.0
@@ -91,7 +91,7 @@ class Bash(Tool[BashArguments]):
         self._kept = kept
 
     def prepare(self, arguments: BashArguments, caller: Caller) -> Action:
-        from depute.workspace.shell import check_command
+        from depute.workspace.programs.shell import check_command
 
         command = arguments.command
         check_command(command)

@@ -127,7 +127,7 @@ class Hooks:
         return await asyncio.gather(*map(ask, hooks))
 
     async def _run(self, hook: Hook, request: bytes) -> _Answer:
-        from depute.workspace import process
+        from depute.workspace.programs import process
 
         if self._vet and (reason := await asyncio.to_thread(self._vet, hook.command)):
             raise _Broken(f"was not run: {reason}")

@@ -10,10 +10,10 @@ from depute.core.errors import UsageError
 from depute.core.labels import short_number
 from depute.sdk.attachments import images_in
 from depute.sdk.commands import UserCommand, as_typed, user_commands
-from depute.sdk.history import History
+from depute.sdk.history.sessions import History
 from depute.sdk.session import Session
-from depute.sdk.settings_file import Table
-from depute.sdk.settings_merge import merge
+from depute.sdk.settings.file import Table
+from depute.sdk.settings.merge import merge
 from depute.tui.approval import Approvals
 from depute.tui.blocks import Block, Drawn, Note, warning
 from depute.tui.ink import DIM

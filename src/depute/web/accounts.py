@@ -16,7 +16,7 @@ from msgspec import Struct
 from depute.core.errors import UsageError
 from depute.core.files import write_atomic
 from depute.core.text import one_line
-from depute.sdk.settings_file import changing
+from depute.sdk.settings.file import changing
 
 Permission = Literal["view-agents", "manage-agents", "run", "admin"]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)

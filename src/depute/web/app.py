@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 
 from depute.core.errors import DeputeError, JournalError, UsageError
 from depute.core.text import one_line
-from depute.sdk.agents import Conflict, UnknownAgent
+from depute.sdk.agents.manager import Conflict, UnknownAgent
 from depute.web.channel import Channels
 from depute.web.driver import Driver
 from depute.web.guard import Guard, refusal

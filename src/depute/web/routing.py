@@ -12,7 +12,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
-from depute.sdk.history import History
+from depute.sdk.history.sessions import History
 from depute.web.accounts import Permission, User
 from depute.web.channel import Channels
 from depute.web.driver import Driver

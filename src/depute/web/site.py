@@ -6,10 +6,10 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from depute.core.grant import MODES, Mode
-from depute.sdk.agents import AgentManager
-from depute.sdk.history import History
+from depute.sdk.agents.manager import AgentManager
+from depute.sdk.history.sessions import History
 from depute.sdk.options import as_overrides
-from depute.sdk.settings import Settings, load_settings
+from depute.sdk.settings.levels import Settings, load_settings
 from depute.web.accounts import Accounts, User
 
 

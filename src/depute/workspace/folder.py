@@ -14,14 +14,14 @@ from depute.workspace.guard import PathGuard
 from depute.workspace.threads import offload
 
 if TYPE_CHECKING:
-    from depute.workspace.changes import Changes
-    from depute.workspace.contents import Contents
-    from depute.workspace.git import Git
-    from depute.workspace.index import Index
-    from depute.workspace.merge import GitTrees
-    from depute.workspace.scanner import Scanner
-    from depute.workspace.shell import Shell
-    from depute.workspace.worktree import GitWorktree
+    from depute.workspace.programs.shell import Shell
+    from depute.workspace.versions.changes import Changes
+    from depute.workspace.versions.contents import Contents
+    from depute.workspace.versions.git import Git
+    from depute.workspace.versions.index import Index
+    from depute.workspace.versions.merge import GitTrees
+    from depute.workspace.versions.scanner import Scanner
+    from depute.workspace.versions.worktree import GitWorktree
 
 
 class Folder:
@@ -60,7 +60,7 @@ class Folder:
 
     @cached_property
     def shell(self) -> "Shell":
-        from depute.workspace.shell import Shell
+        from depute.workspace.programs.shell import Shell
 
         return Shell(
             self.root,
@@ -76,28 +76,28 @@ class Folder:
 
     @cached_property
     def contents(self) -> "Contents":
-        from depute.workspace.contents import Contents
+        from depute.workspace.versions.contents import Contents
 
         return Contents(os.path.abspath(self.store))
 
     @cached_property
     def git(self) -> "Git":
-        from depute.workspace.git import Git
+        from depute.workspace.versions.git import Git
 
         return Git(self.contents, os.path.realpath(self.root), self.env, self.user_home)
 
     @cached_property
     def index(self) -> "Index":
-        from depute.workspace.index import Index
+        from depute.workspace.versions.index import Index
 
         return Index(self.git, self.git.workspace, f"{self.contents.git_dir}/index")
 
     @cached_property
     def changes(self) -> "Changes":
-        from depute.workspace.changes import Changes
+        from depute.workspace.versions.changes import Changes
 
         def scanner() -> "Scanner":
-            from depute.workspace.scanner import Scanner
+            from depute.workspace.versions.scanner import Scanner
 
             return Scanner(self.index)
 
@@ -105,7 +105,7 @@ class Folder:
 
     @cached_property
     def trees(self) -> "GitTrees":
-        from depute.workspace.merge import GitTrees
+        from depute.workspace.versions.merge import GitTrees
 
         return GitTrees(self.workspace.index)
 
@@ -131,7 +131,7 @@ class Folder:
             await self.shell.release(run)
 
     async def why_unrunnable(self, command: str) -> str | None:
-        from depute.workspace.preflight import why_unrunnable
+        from depute.workspace.programs.preflight import why_unrunnable
 
         return await why_unrunnable(command, self.workspace.guard.root, self.env)
 
@@ -148,13 +148,13 @@ class Folder:
             await self.shell.release(owner)
 
     async def snapshot(self, view: View, also: Collection[str] = ()) -> str:
-        from depute.workspace.worktree import require_repository
+        from depute.workspace.versions.worktree import require_repository
 
         await offload(require_repository, self.workspace)
         return await self.changes.snapshot(view, also)
 
     async def apply(self, changes: Sequence[Change]) -> None:
-        from depute.workspace.apply import apply
+        from depute.workspace.versions.apply import apply
 
         if not changes:
             return
@@ -166,19 +166,19 @@ class Folder:
 
     async def recover(self) -> None:
         if os.path.exists(self.plan):
-            from depute.workspace.apply import recover
+            from depute.workspace.versions.apply import recover
 
             await offload(recover, self.guard.root, self.plan)
 
     async def branch(self, name: str, work: Work, view: View) -> "GitWorktree":
-        from depute.workspace.worktree import GitWorktree
+        from depute.workspace.versions.worktree import GitWorktree
 
         worktree = await offload(GitWorktree, self.workspace, name)
         await offload(worktree.check_out, work, view.hides)
         return worktree
 
     async def reopen(self, name: str, view: View) -> "GitWorktree | None":
-        from depute.workspace.worktree import GitWorktree
+        from depute.workspace.versions.worktree import GitWorktree
 
         worktree = await offload(GitWorktree, self.workspace, name)
         return worktree if await worktree.take_up(view) else None

@@ -12,9 +12,9 @@ from contextlib import suppress
 
 from depute.core.errors import ToolError
 from depute.core.tool import Place, View
-from depute.workspace import process
 from depute.workspace.globs import Globs, IgnoreRules, split_folder
 from depute.workspace.guard import PathGuard, below
+from depute.workspace.programs import process
 from depute.workspace.textfile import decode, load
 
 TIME_LIMIT = 60.0

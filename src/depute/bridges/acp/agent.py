@@ -15,8 +15,7 @@ from depute.bridges.acp.conversation import Conversation
 from depute.core.errors import DeputeError, UsageError
 from depute.core.events import session_of
 from depute.core.grant import Mode
-from depute.sdk.history import History
-from depute.sdk.settings import find_homes
+from depute.sdk.history.sessions import History
 
 PAGE = 100  # sessions
 _MODES = {
@@ -67,7 +66,7 @@ class Bridge:
     async def load_session(self, session_id: str, **request: Any) -> schema.LoadSessionResponse:
         with _as_protocol_error():
             if session_id not in self._open:
-                async with _history() as history:
+                async with History() as history:
                     known = await history.journal.session(session_of(session_id))
                 if not known or known.id != session_id:
                     raise RequestError.session_not_found(session_id)
@@ -82,7 +81,7 @@ class Bridge:
             if cursor and not (cursor.isdecimal() and len(cursor) < 10):
                 raise UsageError("That cursor is not from this agent.")
             offset, folder = int(cursor or 0), cwd and (self._arguments["workspace"] or cwd)
-            async with _history() as history:
+            async with History() as history:
                 rows = await history.journal.sessions(
                     workspace=folder and os.path.realpath(folder), limit=PAGE + 1, offset=offset
                 )
@@ -135,10 +134,6 @@ class Bridge:
         if session not in self._open:
             raise RequestError.session_not_found(session)
         return self._open[session]
-
-
-def _history() -> History:
-    return History(find_homes()[0], os.environ)
 
 
 def _modes(conversation: Conversation) -> schema.SessionModeState:

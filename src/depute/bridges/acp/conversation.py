@@ -14,7 +14,7 @@ from depute.bridges.wording import choices, particulars, question
 from depute.core import events as ev
 from depute.core.errors import UsageError
 from depute.engine.approvals import Decision
-from depute.sdk.history import History
+from depute.sdk.history.sessions import History
 from depute.sdk.session import Session
 
 _OPTION_KINDS: dict[str, Any] = {"once": "allow_once", "no": "reject_once"}

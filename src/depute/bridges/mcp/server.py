@@ -22,9 +22,9 @@ from depute.core.inheritance import META_KEY, PER_CALL, VARIABLE
 from depute.core.text import one_line
 from depute.policy.bounds import bounds_of
 from depute.sdk.activity import Board
-from depute.sdk.history import History
-from depute.sdk.nesting import find_terms
+from depute.sdk.history.sessions import History
 from depute.sdk.session import Session
+from depute.sdk.settings.nesting import find_terms
 
 MAX_LISTED = 200  # agents
 MAX_KEPT = 1_000  # jobs that have ended. The journal still has the reports of older ones

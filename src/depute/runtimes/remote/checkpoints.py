@@ -8,7 +8,7 @@ from depute.core import events as ev
 from depute.core.errors import DeputeError
 from depute.core.tool import View
 from depute.core.workspace import Work, Worktree
-from depute.engine.isolation import work_so_far
+from depute.engine.delivery.isolation import work_so_far
 from depute.engine.run import Run
 from depute.journal.shared import Pen
 from depute.runtimes.remote import notes

@@ -13,9 +13,9 @@ from depute.core.errors import Denied, DeputeError, Outdated
 from depute.core.events import Phase
 from depute.core.tasks import to_the_end
 from depute.core.workspace import Work, Worktree
+from depute.engine.delivery.isolation import work_so_far
 from depute.engine.halt import Halt, interrupted
 from depute.engine.host import Kit
-from depute.engine.isolation import work_so_far
 from depute.engine.loop import MAX_OBJECTIONS
 from depute.engine.run import Run
 from depute.runtimes.remote import notes

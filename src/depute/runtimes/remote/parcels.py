@@ -12,8 +12,8 @@ import msgspec
 
 from depute.core.errors import WorkspaceError
 from depute.journal.store import Store
-from depute.workspace.git import Git
 from depute.workspace.threads import offload
+from depute.workspace.versions.git import Git
 
 T = TypeVar("T")
 

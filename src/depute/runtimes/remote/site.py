@@ -20,10 +20,10 @@ from depute.runtimes.remote import notes
 from depute.runtimes.remote.parcels import Parcels
 from depute.runtimes.remote.purse import WorkerPurse
 from depute.workspace.folder import Folder
-from depute.workspace.git import write_files
-from depute.workspace.index import Index
 from depute.workspace.sandbox.plan import cache_folder
 from depute.workspace.threads import offload
+from depute.workspace.versions.git import write_files
+from depute.workspace.versions.index import Index
 
 _AUTHOR = ("-c", "user.name=depute", "-c", "user.email=depute@localhost")
 

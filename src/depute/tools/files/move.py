@@ -15,9 +15,9 @@ from depute.policy.paths import Roots, path_set
 from depute.tools.files.base import FileTool, missing, sayable
 from depute.tools.files.read import WHOLE
 from depute.tools.files.sight import ABSENT
-from depute.workspace.contents import STAMP, look, stamp
 from depute.workspace.guard import below
 from depute.workspace.textfile import load
+from depute.workspace.versions.contents import STAMP, look, stamp
 
 A = TypeVar("A")
 

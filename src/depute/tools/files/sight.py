@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from depute.core.tool import Change
-from depute.workspace.contents import object_id
 from depute.workspace.folder import Folder
 from depute.workspace.textfile import compare, decode
+from depute.workspace.versions.contents import object_id
 
 SEEN = "s"
 UNREAD = "u"

@@ -15,7 +15,7 @@ from depute.core.tool import Outcome
 from depute.tools.mcp import transport
 from depute.tools.mcp.listing import Listed, Listing
 from depute.tools.mcp.result import MAX_RESULT, outcome_of
-from depute.workspace.process import without
+from depute.workspace.programs.process import without
 
 if TYPE_CHECKING:
     from depute.tools.mcp.server import Server

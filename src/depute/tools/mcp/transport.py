@@ -15,7 +15,7 @@ from mcp.types import jsonrpc_message_adapter
 from depute.core.config import McpServer
 from depute.core.text import one_line
 from depute.models.providers import proxy_for
-from depute.workspace import process
+from depute.workspace.programs import process
 
 _LAST_WORDS = 600  # bytes of standard error that explain an exit
 

@@ -9,7 +9,7 @@ from textual.strip import Strip
 
 from depute.agents.definition import Definition
 from depute.core.errors import DeputeError
-from depute.sdk.agent_choices import ACCESS, MODELS, PLACES
+from depute.sdk.agents.choices import ACCESS, MODELS, PLACES
 from depute.tui import ink
 from depute.tui.blocks import Drawn
 from depute.tui.dialogs import Confirm, Menu, Page, Question, choice
@@ -17,14 +17,14 @@ from depute.tui.flows.settings import pick_model
 from depute.tui.ink import ACCENT, DIM, DOUBT
 
 if TYPE_CHECKING:
-    from depute.sdk.agents import AgentManager, Place
+    from depute.sdk.agents.manager import AgentManager, Place
     from depute.tui.app import Terminal
 
 CREATE = "+ create an agent…"
 
 
 async def catalogue(app: Terminal) -> None:
-    from depute.sdk.agents import AgentManager
+    from depute.sdk.agents.manager import AgentManager
 
     settings = app.conversation.session.settings
     manager = AgentManager(settings.workspace, env=settings.env, home=settings.home)
@@ -99,7 +99,7 @@ async def _act(
 
 
 async def _explain(app: Terminal, name: str) -> None:
-    from depute.sdk.explain import explain, explanation_lines
+    from depute.sdk.agents.explain import explain, explanation_lines
 
     explanation = await explain(app.conversation.session.outfitter, name)
     texts = "\n".join(explanation_lines(explanation)).split("\n")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from depute.core.errors import UsageError
 from depute.core.text import clip, count
 from depute.engine.digest import some
-from depute.sdk.changes import RunChanges
+from depute.sdk.history.changes import RunChanges
 from depute.tui import ink
 from depute.tui.blocks import Block, Drawn, Note, warning
 from depute.tui.children import Child

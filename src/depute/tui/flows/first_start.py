@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from depute.core.grant import MODES
 from depute.core.text import visible
-from depute.sdk.model_choices import model_is_settled
-from depute.sdk.powers import powers_of
-from depute.sdk.settings import Settings
-from depute.sdk.trust import grant_trust, read_consent, remember_choice
+from depute.sdk.settings.levels import Settings
+from depute.sdk.settings.model_choices import model_is_settled
+from depute.sdk.settings.powers import powers_of
+from depute.sdk.settings.trust import grant_trust, read_consent, remember_choice
 from depute.tui import ink
 from depute.tui.blocks import Block, Drawn, Note
 from depute.tui.dialogs import Page, choice

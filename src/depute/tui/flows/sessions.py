@@ -14,7 +14,7 @@ from depute.core.labels import cost_label, short_number, status_mark, usage_labe
 from depute.core.messages import Usage
 from depute.core.text import count
 from depute.sdk.commands import as_typed
-from depute.sdk.costs import Costs, costs_by
+from depute.sdk.history.costs import Costs, costs_by
 from depute.tui import ink
 from depute.tui.blocks import Drawn
 from depute.tui.dialogs import Confirm, Menu

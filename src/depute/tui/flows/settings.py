@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, cast
 
 from depute.core.errors import DeputeError
 from depute.core.grant import Mode
-from depute.sdk.model_choices import model_choices, tier_setting
-from depute.sdk.settings_file import update_settings
-from depute.sdk.trust import remember_choice
+from depute.sdk.settings.file import update_settings
+from depute.sdk.settings.model_choices import model_choices, tier_setting
+from depute.sdk.settings.trust import remember_choice
 from depute.tui.dialogs import Question, choice
 from depute.tui.status import MODES
 

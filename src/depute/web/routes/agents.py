@@ -10,11 +10,11 @@ from pydantic import Field
 
 from depute.agents.catalogue import Problem as FileProblem
 from depute.agents.tool_names import TOOLS
-from depute.sdk.agents import AgentManager, Stored, could_start_programs
-from depute.sdk.explain import Explanation, explain
-from depute.sdk.model_choices import model_choices
+from depute.sdk.agents.explain import Explanation, explain
+from depute.sdk.agents.manager import AgentManager, Stored, could_start_programs
 from depute.sdk.outfitter import Outfitter
 from depute.sdk.own_tools import OPERATIONS
+from depute.sdk.settings.model_choices import model_choices
 from depute.tools.mcp.listing import ListingCache
 from depute.web.routes.agent_fields import Agent, AgentChanges, AgentSummary, NewAgent, values_of
 from depute.web.routing import Body, Context, Ctx, Paged, Routes, Text

@@ -7,7 +7,7 @@ from fastapi import Query
 from msgspec import Struct
 
 from depute.core.journal import Figures, LogEntry
-from depute.sdk.audit import read_log
+from depute.sdk.history.audit import read_log
 from depute.web.routing import Ctx, Paged, Routes
 
 routes = Routes("dashboard")

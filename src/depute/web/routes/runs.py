@@ -13,8 +13,8 @@ from depute.core.events import session_of
 from depute.core.journal import RunRow
 from depute.core.report import Report
 from depute.core.text import clip
-from depute.sdk.changes import RunChanges
-from depute.sdk.transcript import Step
+from depute.sdk.history.changes import RunChanges
+from depute.sdk.history.transcript import Step
 from depute.web import markdown
 from depute.web.routes.sessions import check_own
 from depute.web.routing import Context, Ctx, Paged, Routes

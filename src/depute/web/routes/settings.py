@@ -6,9 +6,9 @@ from msgspec import Struct
 from starlette.exceptions import HTTPException
 
 from depute.core.text import one_line
-from depute.sdk.model_choices import tier_setting
 from depute.sdk.outfitter import Outfitter
-from depute.sdk.settings_editor import Entry, Section, SettingsEditor
+from depute.sdk.settings.editor import Entry, Section, SettingsEditor
+from depute.sdk.settings.model_choices import tier_setting
 from depute.tools.mcp import check_server
 from depute.web.routing import Body, Context, Ctx, Routes
 

@@ -8,7 +8,7 @@ from functools import cache
 from msgspec import Struct
 
 from depute.core.errors import ToolError
-from depute.workspace.process import PIPE, Process, installed, spawn
+from depute.workspace.programs.process import PIPE, Process, installed, spawn
 from depute.workspace.sandbox.layout import Layout
 
 _SYSTEM = "/usr/bin:/bin:/usr/local/bin"

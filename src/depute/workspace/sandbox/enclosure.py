@@ -15,14 +15,14 @@ from msgspec import Struct
 
 from depute.core.files import remove_tree
 from depute.core.tool import View
-from depute.workspace.git import Repository
 from depute.workspace.guard import below
-from depute.workspace.process import if_killed
+from depute.workspace.programs.process import if_killed
 from depute.workspace.sandbox import bubblewrap, placeholders, seatbelt
 from depute.workspace.sandbox.layout import Layout
 from depute.workspace.sandbox.plan import MOUNTS, Planner, Site
 from depute.workspace.sandbox.repository import SparedIndexes
 from depute.workspace.threads import offload
+from depute.workspace.versions.git import Repository
 
 
 class Launch(Struct, frozen=True):

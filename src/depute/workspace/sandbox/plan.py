@@ -15,11 +15,11 @@ from msgspec import Struct
 from depute.core.config import Config
 from depute.core.errors import ToolError
 from depute.core.tool import View
-from depute.workspace.git import Repository, read_line
 from depute.workspace.guard import below
 from depute.workspace.sandbox import bubblewrap, home
 from depute.workspace.sandbox.layout import Layout
 from depute.workspace.sandbox.survey import Finding, Tree, tree_at
+from depute.workspace.versions.git import Repository, read_line
 
 MOUNTS = sys.platform == "linux"  # elsewhere a folder cannot be shown at another path
 MAX_MOUNTS = 2000

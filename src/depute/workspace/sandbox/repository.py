@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterable, Mapping
 from glob import glob
 
-from depute.workspace import process
-from depute.workspace.git import Repository, split
+from depute.workspace.programs import process
+from depute.workspace.versions.git import Repository, split
 
 _QUIET_GIT = "-c core.fsmonitor=false -c core.hooksPath=/dev/null -c core.splitIndex=false"
 _ALWAYS = {

@@ -1,0 +1,1 @@
+"""What stands between a run's work and its result: worktrees, checks, merges and attempts."""

@@ -1,0 +1,1 @@
+"""What the journal holds, read for people: sessions, transcripts, changes and costs."""

@@ -1,0 +1,1 @@
+"""Wiring for both ends of a remote run."""

@@ -1,0 +1,1 @@
+"""Starting programs and shell commands, and making sure that they end."""

@@ -1,0 +1,1 @@
+"""A folder over time: snapshots, who changed what, worktrees, merges and undo."""
