@@ -59,7 +59,7 @@ async def test_python_examples_run(model, repository, code):
 def test_commands_parse(script):
     for line in script.replace("\\\n", " ").splitlines():
         if found := re.search(r"(?:^|\| |^\w+=\S+ )(?:\./)?depute (\w+.*)", line):
-            words = shlex.split(re.split(r" (?:\||>|&&|&$)", found[1])[0], comments=True)
+            words = shlex.split(re.split(r" (?:\||>|&)", found[1])[0], comments=True)
             assert words[0] in COMMANDS
             assert build_parser(words[:1]).parse_args(words).main
 

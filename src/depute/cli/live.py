@@ -1,6 +1,7 @@
 """The lines at the bottom of a terminal that say what each agent is doing now."""
 
 import asyncio
+import re
 import time
 
 from rich.console import Console, Group, RenderableType
@@ -9,7 +10,7 @@ from rich.text import Text
 
 from depute.core.labels import duration_label, usage_label
 from depute.core.text import one_line
-from depute.sdk.activity import Board, map_line
+from depute.sdk.activity import Activity, Board, map_line
 
 FRAME = 0.1  # seconds
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -61,7 +62,7 @@ class LiveView:
         if board.maps:  # the top run only stands over its children
             working = [activity for activity in working if activity.spec.parent]
         most = max(3, min(16, self._console.height - 6))
-        for activity in sorted(working[:most], key=lambda activity: activity.spec.id):
+        for activity in sorted(working[:most], key=_place_in_tree):
             doing = (
                 "waiting for subagents" if activity.doing.startswith("Agent") else activity.doing
             )
@@ -78,3 +79,7 @@ class LiveView:
         for row in rows:
             row.no_wrap, row.overflow = True, "ellipsis"
         return Group(*rows)
+
+
+def _place_in_tree(activity: Activity) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", activity.spec.id.partition(".")[2])]

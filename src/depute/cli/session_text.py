@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from unicodedata import east_asian_width
@@ -132,7 +133,8 @@ def _table(rows: Sequence[Sequence[str]], right: Sequence[int]) -> str:
     """Aligned columns. At a terminal the last one is cut to fit, if it is text."""
     last = len(rows[0]) - 1
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    room = shutil.get_terminal_size((1000, 0)).columns - sum(widths[:-1]) - 2 * last
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
+    room = columns - sum(widths[:-1]) - 2 * last
     lines = []
     for row in rows:
         cells = []
