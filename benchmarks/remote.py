@@ -1,24 +1,26 @@
-"""Remote workers on servers of their own, with a scripted model. Linux only.
+"""Remote workers, with a scripted model, on a PostgreSQL and a Temporal of their own."""
 
-python -m benchmarks.remote [overhead] [scaling] [load] [takeover]
-"""
-
+import argparse
 import asyncio
 import os
 import signal
-import statistics
-import sys
-import tempfile
 import time
-from contextlib import aclosing, asynccontextmanager
+from collections import defaultdict
+from contextlib import aclosing, asynccontextmanager, suppress
+from itertools import product
 from pathlib import Path
+from statistics import median
+
+import psutil
 
 import depute
+from benchmarks.support.measure import row, scratch, seconds, table
 from depute.core import events as ev
 from tests.support.fleet import Fleet, said, stored, until
 from tests.support.folders import commit
 from tests.support.stack import new_stack, sql
 
+PROCESSES = ("caller", "worker", "PostgreSQL", "Temporal")
 READ = '[[conversation.reply]]\ncalls = [{ tool = "Read", file_path = "f1.py" }]\n'
 SCRIPT = f"""
 [[conversation]]
@@ -81,135 +83,147 @@ class Bench:
                 await fleet.start(f"w{name}", "--slots", str(slots))
             yield fleet.workers
 
-    def pids(self, workers):
+    def processes(self, workers):
+        """In the order of PROCESSES."""
         data = Path(self.stack.variables["STACK_DATA"])
-        postgres = (data / "postgres/db/postmaster.pid").read_text().split()[0]
-        backends = Path(f"/proc/{postgres}/task/{postgres}/children").read_text().split()
-        return {
-            "caller": [os.getpid()],
-            "worker": [worker.pid for worker in workers],
-            "PostgreSQL": [postgres, *backends],
-            "Temporal": [(data / "temporal.pid").read_text().strip()],
-        }
+        postgres, temporal = (
+            psutil.Process(int((data / name).read_text().split()[0]))
+            for name in ("postgres/db/postmaster.pid", "temporal.pid")
+        )
+        ours = [psutil.Process(worker.pid) for worker in workers]
+        return [psutil.Process()], ours, [postgres, *postgres.children()], [temporal]
 
     def use(self, workers):
-        """Seconds of CPU, with the programs that each has run, and MiB of memory."""
-        found = {}
-        for name, pids in self.pids(workers).items():
-            stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2] for pid in pids]
-            fields = [stat.split() for stat in stats]
-            found[name] = sum(int(tick) for each in fields for tick in each[11:15]) / 100
-            if name != "PostgreSQL":  # whose processes share theirs
-                found[f"{name} MiB"] = sum(int(each[21]) for each in fields) / 256
-        return found
-
-    def rows(self):
+        """Milliseconds of CPU for each of PROCESSES, and what the database has done."""
         query = """SELECT pg_current_xact_id()::text::bigint, pg_current_wal_lsn() - '0/0',
             pg_database_size(current_database())"""
-        (row,) = sql(os.environ["DEPUTE_DATABASE_URL"], query)
-        return {"write transactions": row[0], "WAL kB": int(row[1]) / 1000, "kB": row[2] / 1000}
+        ((writes, log, size),) = sql(os.environ["DEPUTE_DATABASE_URL"], query)
+        cpu = [1000 * sum(map(cpu_seconds, each)) for each in self.processes(workers)]
+        return [*cpu, writes, int(log) / 1000, size / 1000]
+
+    def resident(self, workers):
+        """KiB. PostgreSQL is left out, since its processes share their memory."""
+        caller, ours, _, temporal = self.processes(workers)
+        return [sum(p.memory_info().rss for p in each) / 1024 for each in (caller, ours, temporal)]
 
 
-async def timed_map(session, agent, prompt, items):
-    began = time.perf_counter()
+def cpu_seconds(process):
+    """With the programs that it has run. The parent of one that has gone has its figure."""
+    with suppress(psutil.NoSuchProcess):
+        return sum(process.cpu_times()[:4])
+    return 0
+
+
+def each_of(number, before, after):
+    return [(new - old) / number for old, new in zip(before, after, strict=True)]
+
+
+def completed(report):
+    assert report.status == "completed", report.error
+
+
+async def run_map(session, agent, prompt, items):
     async for report in session.map(agent, f"{prompt} {{item}}", range(items)):
-        assert report.status == "completed", report.error
-    return time.perf_counter() - began
+        completed(report)
 
 
 async def overhead(bench):
-    """One child at a time, with one tool call, after a first that warms the caches."""
+    table(
+        "A remote child beside a local one",
+        """One child at a time, with one tool call, in a repository of 100 files. The model answers
+        at once. Medians of 30, after a first. A remote writer is always isolated.""",
+        *("Child", "Local ms", "Remote ms", "More ms", "A session's first remote one, ms"),
+    )
     kinds = [
         ("reader", "explorer", "Read", None),
-        ("writer in place", "editor", "Write", None),
-        ("isolated writer", "editor", "Write", "worktree"),
+        ("writer, isolated in both", "editor", "Write", "worktree"),
+        ("writer, in place when local", "editor", "Write", None),
     ]
     async with bench.workers(1, 4):
         for label, agent, verb, isolation in kinds:
-            times = {False: [], True: []}
+            times = defaultdict(list)
             async with bench.session(False) as here, bench.session() as there:
-                for _ in range(31):
-                    for remote, session in enumerate((here, there)):
-                        prompt, began = f"{verb} n{os.urandom(4).hex()}", time.perf_counter()
-                        report = await session.dispatch(agent, prompt, isolation=isolation)
-                        times[remote].append((time.perf_counter() - began) * 1000)
-                        assert report.status == "completed", report.error
-            local, far = (statistics.median(each[1:]) for each in times.values())
-            print(
-                f"{label}: median {local:.0f} ms local, {far:.0f} ms remote, {far - local:+.0f} ms;"
-                f" the session's first remote one {times[True][0]:.0f} ms"
-            )
+                for _, session in product(range(31), (here, there)):
+                    prompt, began = f"{verb} n{os.urandom(4).hex()}", time.perf_counter()
+                    completed(await session.dispatch(agent, prompt, isolation=isolation))
+                    times[session].append((time.perf_counter() - began) * 1000)
+            local, far = median(times[here][1:]), median(times[there][1:])
+            row(label, local, far, far - local, times[there][0])
 
 
 async def scaling(bench):
-    """48 children of two 2 s turns, on workers with 4 slots."""
-    seconds = {}
+    table(
+        "More workers",
+        "A map of 48 readers, each of two turns of 2 s, on new workers with 4 slots each.",
+        *("Workers", "Seconds", "Times as fast"),
+    )
+    took = {}
     for number in (1, 4):
         async with bench.workers(number, 4), bench.session(max_parallel=48) as session:
-            seconds[number] = await timed_map(session, "explorer", "Slow", 48)
-    print(f"1 worker {seconds[1]:.1f} s, 4 {seconds[4]:.1f} s: {seconds[1] / seconds[4]:.2f} times")
+            took[number] = await seconds(run_map(session, "explorer", "Slow", 48))
+        row(number, took[number], f"{took[1] / took[number]:.2f}")
 
 
 async def load(bench):
-    def show(label, before, after, units, memory=False):
-        def figure(name):
-            change = (after[name] - before[name]) / units
-            if name.endswith("MiB"):
-                return f"{name[:-4]} {change * 1024:.0f} KiB"
-            return f"{name} {change * 1000:.2f} ms" if name in cpu else f"{change:.1f} {name}"
-
-        cpu = bench.pids(())
-        print(f"{label}: " + ", ".join(figure(n) for n in after if n.endswith("MiB") == memory))
-
-    async with bench.workers(1, 400) as workers, bench.session(max_parallel=400) as session:
-        await timed_map(session, "explorer", "Read", 5)
-        jobs = [
-            ("a reader of 2 turns", "explorer", "Read", 200),
-            ("a reader of 22 turns", "explorer", "Long", 100),
-            ("a writer of 2 turns", "editor", "Write", 50),
-        ]
+    table(
+        "Load for each remote child",
+        """Maps on one worker, with a model that answers at once. CPU is in ms, and includes the
+        programs that a process runs. The last row is for each second, of 400 children.""",
+        *("Child", "At once", *PROCESSES, "Write transactions", "WAL kB", "Stored kB"),
+    )
+    jobs = [
+        ("reader of 2 turns", "explorer", "Read", 200),
+        ("reader of 22 turns", "explorer", "Long", 100),
+        ("writer of 2 turns", "editor", "Write", 50),
+    ]
+    async with bench.workers(1, 16) as workers, bench.session(max_parallel=16) as session:
+        await run_map(session, "explorer", "Read", 5)
         for label, agent, prompt, items in jobs:
-            before = bench.use(workers) | bench.rows()
-            seconds = await timed_map(session, agent, prompt, items)
-            await asyncio.sleep(1)
-            show(
-                f"{label} ({items / seconds:.1f} a second)",
-                before,
-                bench.use(workers) | bench.rows(),
-                items,
-            )
+            before = bench.use(workers)
+            await run_map(session, agent, prompt, items)
+            await asyncio.sleep(1)  # Temporal closes the last workflows
+            row(label, 16, *each_of(items, before, bench.use(workers)))
 
     async with bench.workers(1, 400) as workers, bench.session(max_parallel=400) as session:
-        await timed_map(session, "explorer", "Read", 5)
+        await run_map(session, "explorer", "Read", 5)
         calls = []
         session.subscribe(lambda event: isinstance(event, ev.CallFinished) and calls.append(None))
-        empty = bench.use(workers)
+        empty = bench.resident(workers)
         for _ in range(400):
             await session.start("explorer", "Wait")
         await until(lambda: len(calls) == 400, 300)
-        await asyncio.sleep(6)
+        await asyncio.sleep(6)  # until the caller watches every workflow
         before = bench.use(workers)
-        await asyncio.sleep(10)
-        show("a child that waits for its model, each second", before, bench.use(workers), 4000)
-        show("and its memory", empty, before, 400, memory=True)
+        span = await seconds(asyncio.sleep(10))
+        row("waiting for its model", 400, *each_of(400 * span, before, bench.use(workers)))
+        table(
+            "Memory for each remote child",
+            "Growth of resident memory in KiB, with 400 readers that wait for their model.",
+            *("caller", "worker", "Temporal"),
+        )
+        row(*each_of(400, empty, bench.resident(workers)))
 
 
 async def takeover(bench):
-    """From the signal until other workers have claimed every run that one had."""
-    # With free slots and nothing else to do; then with none, and 80 children in the queue.
-    for prompt, children, slots in (("Wait", 8, 8), ("Slow", 92, 4)):
-        for number in (signal.SIGKILL, signal.SIGSTOP):
-            async with bench.workers(3, slots) as workers, bench.session(max_parallel=99) as s:
-                for _ in range(children):
-                    await s.start("explorer", prompt)
-                while len(held := await holders(s)) < min(children, 3 * slots):
-                    await asyncio.sleep(0.2)
-                victim = max(workers, key=lambda worker: [*held.values()].count(worker.name))
-                victim.signal(number)
-                began = time.time()
-                while victim.name in (await holders(s)).values():
-                    await asyncio.sleep(0.2)
-                print(f"{children} children, {number.name}: {time.time() - began:.1f} s")
+    table(
+        "Takeover",
+        """One of three workers gets the signal. Seconds until the others have claimed every run
+        that it had. Where no slot is free, each child takes 4 s and 80 more wait.""",
+        *("Free slots", "Signal", "Seconds"),
+    )
+    cases = ("yes", "Wait", 8, 8), ("no", "Slow", 92, 4)
+    for (free, prompt, children, slots), number in product(cases, (signal.SIGKILL, signal.SIGSTOP)):
+        async with bench.workers(3, slots) as workers, bench.session(max_parallel=99) as session:
+            for _ in range(children):
+                await session.start("explorer", prompt)
+            while len(held := await holders(session)) < min(children, 3 * slots):
+                await asyncio.sleep(0.2)
+            victim = max(workers, key=lambda worker: [*held.values()].count(worker.name))
+            victim.signal(number)
+            began = time.perf_counter()
+            while victim.name in (await holders(session)).values():
+                await asyncio.sleep(0.2)
+            row(free, number.name, time.perf_counter() - began)
 
 
 async def holders(session):
@@ -220,11 +234,13 @@ async def holders(session):
 
 def main():
     parts = {part.__name__: part for part in (overhead, scaling, load, takeover)}
-    with new_stack() as stack, tempfile.TemporaryDirectory() as folder:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    names = parser.parse_args().only or parts
+    with new_stack() as stack, scratch() as folder:
         os.environ.update(stack.env, DEPUTE_HOME=f"{folder}/home")
-        bench = Bench(stack, Path(folder))
-        for name in sys.argv[1:] or parts:
-            print(f"{name}, at a load average of {os.getloadavg()[0]:.1f}")
+        bench = Bench(stack, folder)
+        for name in names:
             asyncio.run(parts[name](bench))
 
 
