@@ -180,7 +180,7 @@ async def test_only_a_read_only_function_runs_unasked(model, session):
     assert [denial.tool for denial in report.receipt.denied] == ["launch"]
 
 
-@pytest.mark.parametrize("name", ["Read", "delete", "memory", "task"])
+@pytest.mark.parametrize("name", ["Read", "delete", "memory", "task", "runtime", "BashHost"])
 async def test_a_function_cannot_take_another_tools_name(model, session, name):
     def function(): ...
 

@@ -130,6 +130,14 @@ def test_skills_and_agents_by_name(gate):
     assert it.call("AgentControl", "delegate").action == "allow"
 
 
+@pytest.mark.parametrize("spelled", ["code_reviewer", "Code Reviewer", "code_*"])
+def test_a_rule_knows_a_name_in_each_spelling_that_finds_it(gate, spelled):
+    it = gate(deny=[f"Agent({spelled})", f"Skill({spelled})"])
+    assert it.call("Agent", "delegate", name="code-reviewer").action == "deny"
+    assert why_not_skill(it.grant, "code-reviewer")
+    assert not why_not_skill(gate(skills=(spelled,)).grant, "code-reviewer")
+
+
 def test_a_definitions_mode_only_tightens(gate):
     assert gate("ask", permission_mode="bypass").file("Write", "a").action == "ask"
     it = gate("bypass", permission_mode="ask")

@@ -1,6 +1,7 @@
 """The agents that ship with depute, and the rules that protect them."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 
 from msgspec.structs import replace
@@ -8,12 +9,14 @@ from msgspec.structs import replace
 from depute.agents.definition import Definition, from_text
 from depute.agents.files import read_text
 from depute.agents.tool_names import tool_of
-from depute.core.agent import AgentSpec
+from depute.core.agent import AgentSpec, name_key
+from depute.core.text import fold
 
 FOLDER = os.path.join(os.path.dirname(__file__), "builtin")
 NAMES = ("explorer", "plan", "code-reviewer", "advisor", "default", "editor", "general")
-ALIASES = {"explore": "explorer", "general-purpose": "general", "worker": "general"}
 SETTABLE = ("model", "effort", "skills", "mcpservers", "mcptools")
+
+Names = tuple[str, ...] | None  # None: all
 
 
 @cache
@@ -33,7 +36,7 @@ def held_to(spec: AgentSpec, builtin: AgentSpec) -> AgentSpec:
         spec,
         tools=tools,
         read_only=spec.read_only or builtin.read_only,
-        skills=both(spec.skills, builtin.skills),
+        skills=both(spec.skills, builtin.skills, name_key),
         mcp_servers=both(spec.mcp_servers, builtin.mcp_servers),
         mcp_tools=builtin.mcp_tools or spec.mcp_tools,
         can_spawn=False,
@@ -43,7 +46,8 @@ def held_to(spec: AgentSpec, builtin: AgentSpec) -> AgentSpec:
     )
 
 
-def both(ours: tuple[str, ...] | None, theirs: tuple[str, ...] | None) -> tuple[str, ...] | None:
+def both(ours: Names, theirs: Names, key: Callable[[str], str] = fold) -> Names:
     if ours is None or theirs is None:
         return theirs if ours is None else ours
-    return tuple(name for name in ours if name in theirs)
+    kept = set(map(key, theirs))
+    return tuple(name for name in ours if key(name) in kept)

@@ -9,21 +9,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from depute.agents import builtins, files
-from depute.agents.definition import (
-    BUILTIN_PREFIX,
-    Definition,
-    Scope,
-    from_fields,
-    from_text,
-    name_key,
-)
+from depute.agents.definition import Definition, Scope, from_fields, from_text
 from depute.agents.draft import Draft
 from depute.agents.fields import field_of, read_fields
 from depute.agents.front_matter import Malformed
 from depute.agents.offer import Offer
 from depute.agents.tool_names import translate
-from depute.core.agent import AgentSpec
+from depute.core.agent import ALIASES, BUILTIN_PREFIX, AgentSpec, canonical_name, name_key
 from depute.core.config import Config, McpServer, Source
+from depute.core.text import fold
+from depute.policy.grants import NOT_FOR_BOTS
 
 FOLDERS = (
     ".depute/agents",
@@ -104,10 +99,8 @@ class Catalogue:
         return sorted(keys, key=lambda key: self.order.get(key, len(self.order)))
 
     def lookup(self, name: str) -> Definition | None:
-        key = name_key(name)
-        bare = key.removeprefix(BUILTIN_PREFIX)
-        builtin = builtins.ALIASES.get(bare, bare)
-        if bare != key:
+        key, builtin = name_key(name), canonical_name(name)
+        if key.startswith(BUILTIN_PREFIX):
             return self.builtins.get(builtin)
         return self.custom.get(key) or self.custom.get(builtin) or self.builtins.get(builtin)
 
@@ -128,8 +121,7 @@ class Catalogue:
         elif chosen == "auto":
             wanted = ["general" if can_edit else "explorer"]
         else:
-            keys = builtins.NAMES if chosen == "all" else map(name_key, chosen)
-            wanted = [builtins.ALIASES.get(key, key) for key in keys]
+            wanted = list(builtins.NAMES if chosen == "all" else map(canonical_name, chosen))
         true = {key: item.spec for key, item in self.builtins.items() if key in wanted}
         if kind == "bot":
             true["explorer"] = _for_bots(true["explorer"])
@@ -148,7 +140,7 @@ class Catalogue:
                 )
             elif selected is not None and key not in selected:
                 withheld[key] = "this session's source does not select it; add it to its `agents`"
-            elif not (true_ones and builtins.ALIASES.get(key, key) in true):
+            elif not (true_ones and canonical_name(key) in true):
                 agents[key] = item.spec
         return Offer({key: agents[key] for key in self.ordered(list(agents))}, true, withheld)
 
@@ -172,8 +164,7 @@ class Catalogue:
 
     def _add_table(self, name: str, table: Mapping[str, Any]) -> None:
         """`[agents.NAME]`: settings of an agent that exists, or else a whole role."""
-        key = name_key(name)
-        builtin = builtins.ALIASES.get(bare := key.removeprefix(BUILTIN_PREFIX), bare)
+        key, builtin = name_key(name), canonical_name(name)
         fields = set(map(field_of, table))
         if key in self.custom:
             self.custom[key] = _with_settings(self.custom[key], table, SETTABLE)
@@ -202,9 +193,9 @@ class Catalogue:
                 self.custom[key] = replace(item, spec=replace(item.spec, tools=tools))
 
     def _hold_namesakes(self) -> None:
-        for key in (*builtins.NAMES, *builtins.ALIASES):
+        for key in (*builtins.NAMES, *ALIASES):
             if (item := self.custom.get(key)) and item.scope == "project":
-                builtin = self.builtins[builtins.ALIASES.get(key, key)].spec
+                builtin = self.builtins[canonical_name(key)].spec
                 if (spec := builtins.held_to(item.spec, builtin)) != item.spec:
                     note = (
                         f"it gets no more than the built-in {builtin.name}, whose name it takes, "
@@ -236,7 +227,8 @@ def _with_settings(
     draft.deny(*spec.disallowed_tools)
     # A project's settings must not widen a list that the user wrote elsewhere.
     for name in values.keys() & {"skills", "mcp_servers"}:
-        values[name] = builtins.both(values[name], getattr(spec, name))
+        key = name_key if name == "skills" else fold
+        values[name] = builtins.both(values[name], getattr(spec, name), key)
     if spec.mcp_tools and "mcp_tools" in values:
         values["mcp_tools"] = builtins.both(values["mcp_tools"], spec.mcp_tools) or spec.mcp_tools
     return replace(
@@ -248,9 +240,8 @@ def _with_settings(
 
 
 def _for_bots(explorer: AgentSpec) -> AgentSpec:
-    barred = ("Bash", "WebFetch", "WebSearch")
     return replace(
         explorer,
         description="Finds code and answers questions about it, citing path:line. Read-only.",
-        tools=tuple(tool for tool in explorer.tools or () if tool not in barred),
+        tools=tuple(tool for tool in explorer.tools or () if tool not in NOT_FOR_BOTS),
     )

@@ -12,12 +12,11 @@ from depute.agents.draft import Draft
 from depute.agents.fields import read_fields
 from depute.agents.front_matter import Malformed
 from depute.agents.toml_file import parse_toml
-from depute.core.agent import AgentSpec
+from depute.core.agent import BUILTIN_PREFIX, AgentSpec, name_key
 from depute.core.config import McpServer
 from depute.core.text import printable
 
 MAX_NAME = 100
-BUILTIN_PREFIX = "builtin:"
 Scope = Literal["builtin", "project", "user", "settings", "session"]
 
 
@@ -29,15 +28,6 @@ class Definition(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     servers: dict[str, McpServer] = {}  # MCP servers that it defines inline
     hides: bool = False  # whether another definition, further down the search, has its name
-
-
-def name_key(name: str) -> str:
-    """Equal for two spellings of one name, in any case and any script."""
-    if not name.isascii():
-        from unicodedata import normalize
-
-        name = normalize("NFKC", name).casefold()
-    return "-".join(name.lower().replace("_", " ").split())
 
 
 def check_name(name: str) -> None:

@@ -18,9 +18,9 @@ from depute.agents.draft import (
 )
 from depute.agents.front_matter import MAX_FIELDS, Malformed, Unreadable, plain_key
 from depute.agents.tool_names import tool_of
+from depute.core.agent import MAX_SPAWN_DEPTH
 
 Reader = Callable[[Draft, Any], None]
-MAX_SPAWN_DEPTH = 3
 
 # Other spellings of a field, after `plain_key`.
 _SYNONYMS = {

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from depute.agents.builtins import ALIASES
-from depute.agents.definition import BUILTIN_PREFIX, MAX_NAME, name_key
+from depute.agents.definition import MAX_NAME
 from depute.agents.listing import bounded_listing, rank
-from depute.core.agent import AgentSpec
+from depute.core.agent import ALIASES, BUILTIN_PREFIX, AgentSpec, name_key
 from depute.core.errors import ToolError
 from depute.core.text import one_line
 

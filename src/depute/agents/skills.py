@@ -8,9 +8,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from depute.agents import files, front_matter
-from depute.agents.definition import check_name, name_key
+from depute.agents.definition import check_name
 from depute.agents.fields import field_of
 from depute.agents.listing import bounded_listing
+from depute.core.agent import name_key
 from depute.core.grant import Grant
 from depute.policy.grants import why_not_skill
 

@@ -5,11 +5,15 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from depute.core.grant import Mode
+from depute.core.text import fold
 
 Isolation = Literal["worktree"]
 DEFAULT_MAX_TURNS = 50
 DEFAULT_TIMEOUT = 1800.0
 MAX_ATTEMPTS = 16
+MAX_SPAWN_DEPTH = 3
+BUILTIN_PREFIX = "builtin:"
+ALIASES = {"explore": "explorer", "general-purpose": "general", "worker": "general"}
 
 
 class Hook(Struct, frozen=True, omit_defaults=True):
@@ -65,3 +69,14 @@ class Task(Struct, frozen=True, omit_defaults=True):
     fork: bool | None = None
     output_schema: dict[str, Any] | None = None
     item: str | None = None  # the item of a map that this child works on
+
+
+def name_key(name: str) -> str:
+    """Equal for two spellings of an agent's or a skill's name, in any case and any script."""
+    return "-".join(fold(name).replace("_", " ").split())
+
+
+def canonical_name(name: str) -> str:
+    """Its `name_key`, with `builtin:` and a built-in's aliases resolved."""
+    key = name_key(name).removeprefix(BUILTIN_PREFIX)
+    return ALIASES.get(key, key)

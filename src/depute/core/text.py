@@ -1,6 +1,7 @@
 """Small text operations that several layers need."""
 
 import re
+import unicodedata
 
 # Terminal escape sequences, other control characters, and the marks that reorder text.
 _UNPRINTABLE = (
@@ -39,3 +40,8 @@ def visible(text: str) -> str:
         return found[0] if found[0].isprintable() else ascii(found[0])[1:-1]
 
     return re.sub(r"[^ -~\n\t]", spell, text.replace("\r\n", "\n"))
+
+
+def fold(text: str) -> str:
+    """The form in which names are compared, so that neither case nor composition tells apart."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()

@@ -6,7 +6,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 from depute.core.grant import Grant, Layer
-from depute.policy.rules import READERS, WRITERS, Rule, fold, matches_name, parse_rules
+from depute.core.text import fold
+from depute.policy.rules import READERS, WRITERS, Rule, matches_name, parse_rules
 
 
 class Bounds(Struct, frozen=True):

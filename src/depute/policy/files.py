@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from depute.core.text import fold
 from depute.core.tool import Place
 from depute.policy.bounds import Bounds, bounds_of
 from depute.policy.paths import path_set, pattern_for
-from depute.policy.rules import Rule, fold
+from depute.policy.rules import Rule
 from depute.policy.verdict import ALLOW, Standing, Verdict, ask, deny
 from depute.policy.view import is_protected, is_secret
 

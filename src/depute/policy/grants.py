@@ -7,25 +7,25 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from depute.core.agent import AgentSpec
+from depute.core.agent import MAX_SPAWN_DEPTH, AgentSpec, name_key
 from depute.core.config import Source
 from depute.core.grant import Grant, Layer
+from depute.core.text import fold
 from depute.core.tool import Tool
 from depute.policy.bounds import bounds_of, denial
 from depute.policy.rules import (
     PATTERNED,
     PRINCIPALS,
+    UNLISTED,
     Rule,
     among,
-    fold,
     mcp_prefix,
     mcp_spelling,
     parse_rules,
 )
 
-MAX_DEPTH = 3
+NOT_FOR_BOTS = ("Bash", "WebFetch", "WebSearch")
 _OWN_TOOLS = "mcp__depute__"
-_UNLISTED = ("memory", "toolsearch", "toolcall", "runtime")  # given where needed, so never listed
 
 
 def root_grant(ceilings: Sequence[Layer], source_name: str | None, source: Source | None) -> Grant:
@@ -33,8 +33,7 @@ def root_grant(ceilings: Sequence[Layer], source_name: str | None, source: Sourc
     if source is not None:
         origin = f"source {source_name or source.kind}"
         if source.kind == "bot":
-            barred = ("Bash", "WebFetch", "WebSearch")
-            layers.append(Layer(f"the kind of {origin} (bot)", deny=barred, depute_tools=()))
+            layers.append(Layer(f"the kind of {origin} (bot)", deny=NOT_FOR_BOTS, depute_tools=()))
         layers.append(
             Layer(origin, source.tools, mcp_servers=source.mcp_servers, skills=source.skills)
         )
@@ -136,7 +135,7 @@ def why_not_server(grant: Grant, name: str) -> str | None:
 
 def why_not_skill(grant: Grant, name: str) -> str | None:
     for layer in grant.layers:
-        if layer.skills is not None and not among(name, layer.skills):
+        if layer.skills is not None and not among(name, layer.skills, name_key):
             return _absent(f"Skill {name}", "skills", layer)
     return why_not_named(grant, "Skill") or bounds_of(grant, "Skill").why_not_name(name)
 
@@ -168,7 +167,7 @@ def _unlisted(layer: Layer, name: str) -> str | None:
             return _absent(name, "mcpTools", layer)
         if _leaves_mcp_open(layer):
             return None
-    if layer.tools is None or tool in _UNLISTED:
+    if layer.tools is None or tool in UNLISTED:
         return None
     for rule in parse_rules(layer.tools):
         if rule.names(tool) and (rule.pattern is None or rule.tool in PATTERNED):
@@ -177,8 +176,8 @@ def _unlisted(layer: Layer, name: str) -> str | None:
 
 
 def _why_no_children(grant: Grant) -> str | None:
-    if grant.depth >= MAX_DEPTH:
-        return f"Agents nest at most {MAX_DEPTH} levels deep. Do the work yourself."
+    if grant.depth >= MAX_SPAWN_DEPTH:
+        return f"Agents nest at most {MAX_SPAWN_DEPTH} levels deep. Do the work yourself."
     for layer in reversed(grant.layers):
         if layer.max_depth is not None and layer.max_depth <= grant.depth:
             cause = (

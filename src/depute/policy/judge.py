@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from depute.core.grant import MODES, Grant, Mode
+from depute.core.text import fold
 from depute.core.tool import Intent
 from depute.policy.bounds import bounds_of
 from depute.policy.files import judge_files
 from depute.policy.grants import why_not_named, why_not_skill, why_read_only
 from depute.policy.paths import Roots
-from depute.policy.rules import Rule, fold, matches_name, parse_rules
+from depute.policy.rules import Rule, matches_name, parse_rules
 from depute.policy.verdict import ALLOW, TAINTED, Standing, Verdict, ask, deny
 from depute.policy.view import PathView
 

@@ -7,7 +7,11 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from depute.policy.rules import fold
+from depute.core.text import fold
+
+MAX_CHOICES = 256
+# A group needs a comma, since project templates have folders such as {{name}}.
+_BRACES = r"(?<!\\)\{([^{},]*,[^{}]*)\}"
 
 
 class Roots(Struct, frozen=True, cache_hash=True):
@@ -47,7 +51,7 @@ class PathSet:
         self._base = self._key(roots.workspace.rstrip("/") + "/")
         self._stems: list[str] = []  # the fixed start of each pattern, as an absolute folder
         floating, relative, absolute = [], [], []
-        for pattern in (one for text in patterns for one in _expand(self._key(text))):
+        for pattern in (one for text in patterns for one in choices(self._key(text), wide)):
             for base, glob in self._readings(pattern):
                 source = _translate(glob)
                 if base is None:
@@ -123,13 +127,27 @@ def _compile(sources: list[str]) -> re.Pattern[str] | None:
     return re.compile(f"(?:{'|'.join(sources)})(?![^/])") if sources else None
 
 
-def _expand(pattern: str) -> list[str]:
-    """`*.{pem,key}` is two patterns. Only the first three groups count, to bound the result."""
-    pieces = re.split(r"(?<!\\)\{([^{}]*,[^{}]*)\}", pattern, maxsplit=3)
-    patterns = [pieces[0]]
-    for choices, rest in zip(pieces[1::2], pieces[2::2], strict=True):
-        patterns = [start + one + rest for start in patterns for one in choices.split(",")]
-    return patterns
+def expand(glob: str, braces: str) -> list[str] | None:
+    """One glob for each choice in the groups that `braces` finds. None past `MAX_CHOICES`."""
+    done: list[str] = []
+    waiting = [glob]
+    while waiting:
+        glob = waiting.pop()
+        if group := re.search(braces, glob):
+            before, after = glob[: group.start()], glob[group.end() :]
+            waiting += [before + choice + after for choice in group[1].split(",")]
+        else:
+            done.append(glob)
+        if len(done) + len(waiting) > MAX_CHOICES:
+            return None
+    return done
+
+
+def choices(pattern: str, wide: bool) -> list[str]:
+    """`*.{pem,key}` is two patterns. With too many, a deny rule takes all that starts like it."""
+    if patterns := expand(pattern, _BRACES):
+        return patterns
+    return [pattern.partition("{")[0].removesuffix("\\") + "*" if wide else pattern]
 
 
 def _translate(glob: str) -> str:

@@ -1,15 +1,15 @@
 """Rules, spelled `Tool` or `Tool(pattern)`, and the tools and names that they speak of."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from msgspec import Struct
 
+from depute.core.agent import canonical_name, name_key
 from depute.core.errors import UsageError
-from depute.core.text import one_line
+from depute.core.text import fold, one_line
 
 MAX_RULE = 10_000  # characters
 
@@ -17,12 +17,12 @@ READERS = ("read", "grep", "glob")
 WRITERS = ("edit", "write", "move", "delete")
 SHELLS = {"sandbox": "Bash", "network": "BashNetwork", "host": "BashHost"}  # by `access`
 PRINCIPALS = {"bashoutput": "bash", "agentmap": "agent", "agentcontrol": "agent"}
+UNLISTED = ("memory", "toolsearch", "toolcall", "runtime")  # given where needed, so never listed
 PATTERNED = frozenset(
     (*READERS, *WRITERS, *map(str.lower, SHELLS.values()), "webfetch", "agent", "skill", "runtime")
 )
 # Spellings found in Claude Code's settings, whose deny rules apply here too.
 _TOOL_ALIASES = {"task": "agent", "multiedit": "edit", "ls": "glob"}
-_AGENT_ALIASES = {"explore": "explorer", "general-purpose": "general", "worker": "general"}
 
 
 class Rule(Struct, frozen=True):
@@ -46,11 +46,6 @@ class Rule(Struct, frozen=True):
             or (self.tool == "read" and tool in READERS)
             or (self.tool == "edit" and tool in WRITERS)
         )
-
-
-def fold(text: str) -> str:
-    """The form in which names are compared, so that neither case nor composition tells apart."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
 
 
 def mcp_spelling(name: str) -> str:
@@ -108,20 +103,13 @@ def _problem(text: str) -> str | None:
     return None
 
 
-def among(name: str, patterns: Iterable[str]) -> bool:
+def among(name: str, patterns: Iterable[str], key: Callable[[str], str] = fold) -> bool:
     """Whether a skill, server or tool name is in a list, whose entries may hold `*`."""
-    name = fold(name)
-    return any(fnmatchcase(name, fold(pattern.strip())) for pattern in patterns)
+    name = key(name)
+    return any(fnmatchcase(name, key(pattern.strip())) for pattern in patterns)
 
 
 def matches_name(rule: Rule, name: str) -> bool:
     """For `Agent(a, b)` and `Skill(name)`."""
     names = [part.strip().removesuffix(":*") for part in (rule.pattern or "*").split(",")]
-    if rule.tool == "agent":
-        return among(_agent(name), map(_agent, names))
-    return among(name, names)
-
-
-def _agent(name: str) -> str:
-    name = fold(name).removeprefix("builtin:")
-    return _AGENT_ALIASES.get(name, name)
+    return among(name, names, canonical_name if rule.tool == "agent" else name_key)

@@ -4,9 +4,10 @@ import re
 from functools import cache, cached_property
 
 from depute.core.grant import Grant
+from depute.core.text import fold
 from depute.policy.bounds import bounds_of
-from depute.policy.paths import PathSet, Roots, path_set
-from depute.policy.rules import READERS, fold
+from depute.policy.paths import PathSet, Roots, choices, path_set
+from depute.policy.rules import READERS
 
 _SECRET_ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".tfstate")
 _SECRET = (
@@ -55,7 +56,8 @@ class PathView:
 
     def denied_elsewhere(self) -> list[str]:
         denied = (rule for tool in ("Read", "Edit") for rule in bounds_of(self._grant, tool).denied)
-        names = {self._roots.name_of(rule.pattern or "") for rule, _ in denied}
+        patterns = (one for rule, _ in denied for one in choices(rule.pattern or "", wide=True))
+        names = set(map(self._roots.name_of, patterns))
         return sorted(name.removesuffix("/**") for name in names if name.startswith("/"))
 
     @cached_property

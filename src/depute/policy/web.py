@@ -4,9 +4,10 @@ import re
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
+from depute.core.text import fold
 from depute.core.tool import Intent
 from depute.policy.bounds import bounds_of
-from depute.policy.rules import Rule, fold
+from depute.policy.rules import Rule
 from depute.policy.verdict import ALLOW, TAINTED, Standing, Verdict, ask, deny
 
 

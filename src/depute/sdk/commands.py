@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from depute.agents import files, front_matter
-from depute.agents.definition import name_key
+from depute.core.agent import name_key
 from depute.sdk.outfitter import Outfitter
 
 

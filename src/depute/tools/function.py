@@ -13,7 +13,7 @@ from depute.core.errors import ToolError, UsageError
 from depute.core.schema import schema_of
 from depute.core.text import clip, one_line
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Tool
-from depute.policy.rules import parse_rule
+from depute.policy.rules import UNLISTED, parse_rule
 
 MAX_RESULT = 30_000  # characters
 
@@ -88,7 +88,7 @@ class FunctionTool(Tool[Any]):
 
 def check_names(added: Sequence[Tool[Any]], every: Sequence[Tool[Any]]) -> None:
     """Rules ignore letter case, so those meant for `Delete` would cover a function `delete`."""
-    names = [tool.name.lower() for tool in every] + ["memory", "toolsearch", "toolcall"]
+    names = [tool.name.lower() for tool in every] + [*UNLISTED, "bashnetwork", "bashhost"]
     for tool in added:
         name = tool.name.lower()
         if names.count(name) > 1 or parse_rule(name).tool != name:  # the latter is an alias

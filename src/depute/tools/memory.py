@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 
 from depute.core.agent import AgentSpec
 from depute.core.errors import ToolError
-from depute.core.text import clip, one_line
+from depute.core.text import clip, fold, one_line
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Tool
 
 MAX_NOTES = 12_000  # characters; every request of the agent carries them
@@ -159,9 +159,7 @@ def _changed(notes: str, note: str, replaces: str) -> str:
 
 def _file_name(agent: str) -> str:
     """Readable, the same in any letter case, and different for different agents."""
-    import unicodedata
-
-    name = unicodedata.normalize("NFKC", agent).casefold()
+    name = fold(agent)
     plain = re.sub(r"[^\w-]+", "-", name)[:48]
     return plain if plain == name else f"{plain}.{_digest(name)}"
 

@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from depute.agents import files
-from depute.agents.definition import name_key
 from depute.agents.listing import rank
 from depute.agents.skills import SkillFolder, Skills
+from depute.core.agent import name_key
 from depute.core.errors import ToolError
 from depute.core.text import clip, one_line
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Tool

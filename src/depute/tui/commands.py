@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 from textual.strip import Strip
 
-from depute.agents.definition import name_key
 from depute.agents.offer import near_names
+from depute.core.agent import name_key
 from depute.core.errors import UsageError
 from depute.tui import ink
 from depute.tui.blocks import Drawn

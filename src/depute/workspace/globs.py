@@ -3,26 +3,15 @@
 import re
 
 from depute.core.errors import ToolError
-from depute.policy.paths import name_pattern
+from depute.policy.paths import MAX_CHOICES, expand, name_pattern
 
-MAX_CHOICES = 256
 MAX_DEEP_WILDCARDS = 4
 
 
-def expand(glob: str) -> list[str]:
-    """One glob for each choice in its braces."""
-    done: list[str] = []
-    waiting = [glob]
-    while waiting:
-        glob = waiting.pop()
-        if braces := re.search(r"(?<!\\)\{([^{}]*)\}", glob):
-            before, after = glob[: braces.start()], glob[braces.end() :]
-            waiting += [before + choice + after for choice in braces[1].split(",")]
-        else:
-            done.append(glob)
-        if len(done) + len(waiting) > MAX_CHOICES:
-            raise ToolError(f"A glob may hold at most {MAX_CHOICES} choices in braces.")
-    return done
+def _choices(glob: str) -> list[str]:
+    if not (globs := expand(glob, r"(?<!\\)\{([^{}]*)\}")):
+        raise ToolError(f"A glob may hold at most {MAX_CHOICES} choices in braces.")
+    return globs
 
 
 def split_folder(glob: str) -> tuple[str, str]:
@@ -37,7 +26,7 @@ def translate(glob: str, *, lenient: bool = False) -> str:
 
     `lenient` also takes brackets and braces as text, for paths such as app/[id]/page.tsx.
     """
-    choices = {*expand(glob), glob} if lenient else set(expand(glob))
+    choices = {*_choices(glob), glob} if lenient else set(_choices(glob))
     return "|".join(_path(choice, lenient) for choice in sorted(choices))
 
 
@@ -68,7 +57,7 @@ class Globs:
 
     def file_names(self) -> list[str]:
         """Simple globs, one of which every wanted file's name fits. Empty if there are none."""
-        names = [choice.rpartition("/")[2] for glob in self._wanted for choice in expand(glob)]
+        names = [choice.rpartition("/")[2] for glob in self._wanted for choice in _choices(glob)]
         simple = all(re.fullmatch(r"[\w.*-]+", name) and "**" not in name for name in names)
         return names if simple and "*" not in names else []
 

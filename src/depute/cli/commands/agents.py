@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 
 from depute.agents import files
-from depute.agents.definition import Definition, name_key
+from depute.agents.definition import Definition
 from depute.cli import agents_wizard as wizard
 from depute.cli.confirm import add_yes, confirmed
 from depute.cli.options import add_workspace
+from depute.core.agent import name_key
 from depute.core.errors import UsageError
 from depute.core.text import count, one_line, printable
 from depute.sdk.agents import reports

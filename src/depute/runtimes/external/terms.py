@@ -4,9 +4,10 @@ from msgspec import Struct
 
 from depute.core.errors import Denied
 from depute.core.grant import Grant, Mode
+from depute.core.text import fold
 from depute.policy.bounds import bounds_of
 from depute.policy.grants import is_read_only, why_not_named
-from depute.policy.rules import fold, parse_rules
+from depute.policy.rules import parse_rules
 
 _NETWORK = ("BashNetwork", "WebFetch")
 

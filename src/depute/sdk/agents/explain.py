@@ -6,14 +6,15 @@ from typing import Any
 from msgspec import Struct
 
 from depute.agents.tool_names import tool_of
-from depute.core.agent import AgentSpec
+from depute.core.agent import AgentSpec, name_key
 from depute.core.config import McpServer
 from depute.core.errors import ToolError, UsageError
 from depute.core.grant import Grant, Layer, Mode
+from depute.core.text import fold
 from depute.core.tool import Tool
 from depute.policy import grants
 from depute.policy.bounds import bounds_of
-from depute.policy.rules import among, fold, mcp_prefix, parse_rule
+from depute.policy.rules import among, mcp_prefix, parse_rule
 from depute.sdk.agents.manager import find_agent
 from depute.sdk.outfitter import Outfitter
 
@@ -202,7 +203,7 @@ def _skills(
 ) -> tuple[list[str], list[Missing]]:
     reasons = {s.name: grants.why_not_skill(grant, s.name) for s in outfitter.skills.all.values()}
     for name in agent.skills or ():
-        if not any(among(known, [name]) for known in reasons):
+        if not any(among(known, [name], name_key) for known in reasons):
             reasons[name] = f"No skill is named {name}. Add .depute/skills/{name}/SKILL.md."
     missing = [Missing(f"Skill({name})", reason) for name, reason in reasons.items() if reason]
     return [name for name, reason in reasons.items() if not reason], missing

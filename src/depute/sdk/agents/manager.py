@@ -15,18 +15,12 @@ from msgspec import Struct
 
 from depute.agents import builtins, files
 from depute.agents.catalogue import Catalogue
-from depute.agents.definition import (
-    BUILTIN_PREFIX,
-    Definition,
-    check_name,
-    from_text,
-    is_toml,
-    name_key,
-)
+from depute.agents.definition import Definition, check_name, from_text, is_toml
 from depute.agents.draft import Draft
 from depute.agents.fields import field_of, is_field, read_fields
 from depute.agents.offer import near_names
 from depute.agents.writing import BLANK, with_changes
+from depute.core.agent import BUILTIN_PREFIX, name_key
 from depute.core.errors import UsageError
 from depute.core.files import write_atomic
 from depute.core.text import one_line

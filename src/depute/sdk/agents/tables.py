@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from depute.agents.builtins import ALIASES
-from depute.agents.definition import BUILTIN_PREFIX, Definition, name_key
+from depute.agents.definition import Definition
 from depute.agents.fields import field_of
+from depute.core.agent import canonical_name, name_key
 from depute.sdk.settings.file import Table, read_table, update_settings
 from depute.sdk.settings.levels import Settings
 
@@ -50,10 +50,8 @@ class AgentTables:
 
     def _find(self, definition: Definition) -> Iterator[tuple[Path, str, Table]]:
         """The project's first, since it wins."""
+        key = canonical_name if definition.spec.builtin else name_key
         for path in dict.fromkeys([self.project, self.user]):
             for title, table in read_table(path).get("agents", {}).items():
-                key = name_key(title)
-                if definition.spec.builtin:
-                    key = ALIASES.get(bare := key.removeprefix(BUILTIN_PREFIX), bare)
-                if key == name_key(definition.spec.name):
+                if key(title) == name_key(definition.spec.name):
                     yield path, title, table

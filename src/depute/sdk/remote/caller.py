@@ -11,13 +11,14 @@ from depute.core.config import Limits
 from depute.core.errors import UsageError
 from depute.core.journal import Archive
 from depute.core.model import Model, ModelInfo
+from depute.core.text import fold
 from depute.core.tool import Tool
 from depute.engine.host import Kit
 from depute.engine.purse import OnLimit
 from depute.engine.run import Run
 from depute.journal.shared import SharedJournal
 from depute.models.registry import Models
-from depute.policy.rules import fold, parse_rules
+from depute.policy.rules import parse_rules
 from depute.runtimes.remote import notes
 from depute.runtimes.remote.caller import CallerTree
 from depute.runtimes.remote.parcels import Parcels

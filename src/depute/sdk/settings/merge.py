@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from depute.core.agent import name_key
 from depute.sdk.settings.file import Table
 
 CEILING_KEYS = ("tools", "mcp_servers", "skills")
@@ -37,7 +38,6 @@ def _entry(section: str, key: str, old: Table, new: Table) -> object:
 
 
 def _agents(old: Table, new: Table) -> Table:
-    from depute.agents.definition import name_key
     from depute.agents.fields import field_of
 
     merged = dict(old)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 import msgspec
 from msgspec.structs import replace
 
-from depute.core.agent import AgentSpec
+from depute.core.agent import MAX_SPAWN_DEPTH, AgentSpec
 from depute.core.config import Config
 from depute.core.errors import UsageError
 from depute.core.grant import MODES, Layer
@@ -35,7 +35,7 @@ def terms_of(run: Run, settings: Settings) -> str:
 
 
 def _inheritance(run: Run, settings: Settings) -> Inheritance:
-    from depute.policy.grants import MAX_DEPTH, why_not_named
+    from depute.policy.grants import why_not_named
     from depute.policy.rules import READERS, WRITERS, parse_rules
 
     grant, policy, config = run.grant, run.tree.policy, settings.config
@@ -52,7 +52,7 @@ def _inheritance(run: Run, settings: Settings) -> Inheritance:
     folders = str(settings.workspace), os.path.realpath(cast("Folder", run.workspace).root)
     return Inheritance(
         run.name,
-        levels=max(min([MAX_DEPTH, *depths]) - grant.depth, 0) + stands_in,
+        levels=max(min([MAX_SPAWN_DEPTH, *depths]) - grant.depth, 0) + stands_in,
         layers=tuple(replace(layer, max_depth=None) for layer in grant.layers),
         mode=mode,
         allow=() if run.record.evidence.untrusted else policy.allowed,

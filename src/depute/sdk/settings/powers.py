@@ -13,7 +13,8 @@ import msgspec
 
 from depute.agents import builtins, files
 from depute.agents.catalogue import FOLDERS
-from depute.agents.definition import from_text, name_key
+from depute.agents.definition import from_text
+from depute.core.agent import canonical_name
 from depute.sdk.settings.trust import read_consent
 
 if TYPE_CHECKING:
@@ -100,8 +101,7 @@ def _agent_detail(root: str, path: str, real: str, text: str) -> str:
     }
     if trusted.servers:
         gains["mcp_servers"] = trusted.servers
-    key = name_key(trusted.spec.name)
-    if (builtin := builtins.ALIASES.get(key, key)) in builtins.NAMES:
+    if (builtin := canonical_name(trusted.spec.name)) in builtins.NAMES:
         held = builtins.held_to(wary.spec, builtins.shipped(builtin).spec)
         if held != wary.spec:
             gains[f"replaces the built-in {builtin}, with tools"] = trusted.spec.tools or "all"

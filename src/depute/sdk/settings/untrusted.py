@@ -5,14 +5,15 @@ from typing import Any
 
 import msgspec
 
-from depute.core.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT
+from depute.core.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT, canonical_name
 from depute.core.config import Limits
 from depute.core.grant import MODES
+from depute.policy.budget import UNPRICED_TOKENS
 from depute.sdk.settings.file import Table
 from depute.sdk.settings.merge import CEILING_KEYS
 
 _UNSET_LIMITS = {
-    "max_tokens": 50_000_000,
+    "max_tokens": UNPRICED_TOKENS,
     "max_turns": DEFAULT_MAX_TURNS,
     "timeout": DEFAULT_TIMEOUT,
 }
@@ -102,15 +103,9 @@ def _field_is_safe(section: str, name: str, field: str, value: Any, mine: Table)
 
 
 def _agent_field_is_safe(name: str, key: str, value: Any, mine: Table) -> bool:
-    from depute.agents import builtins
-    from depute.agents.definition import BUILTIN_PREFIX, name_key
     from depute.agents.draft import Draft
     from depute.agents.fields import field_of, read_fields
     from depute.agents.front_matter import Malformed
-
-    def identity(agent: str) -> str:
-        bare = name_key(agent).removeprefix(BUILTIN_PREFIX)
-        return builtins.ALIASES.get(bare, bare)
 
     # The catalogue knows which fields start programs, in all their spellings.
     trusted, wary = Draft(trusted=True), Draft(trusted=False)
@@ -124,5 +119,6 @@ def _agent_field_is_safe(name: str, key: str, value: Any, mine: Table) -> bool:
         return True
     # It may not undo what the user set for this agent.
     rivals = _SWITCHES if field in _SWITCHES else (field,)
-    own = [fields for agent, fields in mine.items() if identity(agent) == identity(name)]
+    name = canonical_name(name)
+    own = [fields for agent, fields in mine.items() if canonical_name(agent) == name]
     return not any(field_of(own_key) in rivals for fields in own for own_key in fields)
