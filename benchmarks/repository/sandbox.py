@@ -43,7 +43,7 @@ async def one_size(files: int, root: Path) -> None:
 
 
 async def measure(roots: dict[int, Path]) -> None:
-    if problem := sandbox_problem(Sandbox(), os.environ):
+    if problem := sandbox_problem(Sandbox(), os.environ, "."):
         raise SystemExit(problem)
     table(
         "The sandbox",

@@ -148,3 +148,24 @@ def test_an_editors_mistake_is_kept_but_not_saved(depute, agent, monkeypatch, tm
     monkeypatch.setenv("VISUAL", "echo More. >>")
     assert depute("agents", "edit", "a").returncode == 0
     assert path.read_text() == before + "More.\n"
+
+
+def test_a_toml_file_that_cannot_be_rewritten_is_named_and_left_alone(manager, write):
+    text = 'name = "a"\ndescription = "Colours"\nprompt = """Print \x1b[31m"""\n'
+    path = write(".codex/agents/a.toml", text)
+    with pytest.raises(UsageError, match=r"a\.toml"):
+        manager.disable("a")
+    assert path.read_text() == text
+
+
+def test_a_change_that_would_make_the_settings_too_large_is_refused(manager, write):
+    write(".depute/config.toml", '[agents.a]\ndescription = "A"\nprompt = "Short"\n')
+    with pytest.raises(UsageError, match="1 MiB"):
+        manager.update("a", {"prompt": "x" * 2**20})
+    assert manager.get("a").definition.spec.prompt == "Short"
+
+
+def test_settings_narrow_a_list_of_skills_in_any_spelling(manager, write):
+    write(".depute/agents/a.md", "---\ndescription: A\nskills: PDF-tools, sql\n---\nGo.")
+    write(".depute/config.toml", '[agents.a]\nskills = ["pdf_tools", "other"]\n')
+    assert manager.get("a").definition.spec.skills == ("pdf_tools",)

@@ -4,7 +4,7 @@ from support.command import command
 from depute.core.config import Config
 from depute.core.errors import UsageError
 from depute.sdk.settings.levels import load_settings
-from depute.sdk.settings.trust import remember_rules
+from depute.sdk.settings.trust import grant_trust, remember_rules
 
 OWN, PROJECT = "~/.depute/config.toml", ".depute/config.toml"
 AGENT = "---\nname: {}\ndescription: Helps\n{}\n---\nHelp."
@@ -152,3 +152,9 @@ def test_lasting_approvals_belong_to_one_workspace_and_grant_no_trust(project, t
     assert settings.config.permissions.allow == ("Bash(ls)", "Bash(pwd)") and not settings.trusted
     assert load_settings(tmp_path).config.permissions.allow == ()
     assert not list(project.iterdir())
+
+
+def test_trust_holds_for_a_catalogue_of_any_size(project):
+    digests = {f".claude/agents/team/specialist-{n}.md": f"{n:064}" for n in range(10_000)}
+    grant_trust(load_settings(project), digests)
+    assert load_settings(project).trusted

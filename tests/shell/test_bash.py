@@ -119,11 +119,11 @@ from depute.core.config import Config, Sandbox
 from depute.core.grant import Grant
 from depute.policy.paths import Roots
 from depute.policy.view import PathView
-from depute.workspace.programs.shell import Shell
+from depute.workspace.folder import Folder
 
 home = Path(os.environ["DEPUTE_HOME"])
-shell = Shell(Path.cwd(), config=Config(sandbox=Sandbox(kind=sys.argv[1])), env=os.environ,
-              home=home, user_home=None, store=home / "s", hidden_variables=frozenset())
+shell = Folder(Path.cwd(), config=Config(sandbox=Sandbox(kind=sys.argv[1])), env=os.environ,
+               home=home, user_home=None, store=home / "s", hidden_variables=frozenset()).shell
 view = PathView(Grant(), Roots(os.getcwd(), None))
 asyncio.run(shell.run(sys.argv[2], owner="a", view=view, timeout=60))
 """

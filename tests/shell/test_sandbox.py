@@ -13,6 +13,7 @@ from depute.policy.view import is_protected
 from depute.workspace.sandbox import sandbox_problem, seatbelt
 from depute.workspace.sandbox.layout import Layout
 from depute.workspace.sandbox.placeholders import RESERVED
+from depute.workspace.search import glob_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
 
@@ -204,14 +205,15 @@ async def test_a_compiler_works(agent, write, need):
     assert await agent().says("cc a.c && ./a.out") == "built"
 
 
-def test_a_missing_or_blocked_sandbox_is_found_with_its_remedy(tmp_path):
-    assert "apt install bubblewrap" in sandbox_problem(Sandbox(), {"PATH": str(tmp_path / "no")})
+def test_a_missing_or_blocked_sandbox_is_found_with_its_remedy(tmp_path, project):
+    problem = sandbox_problem(Sandbox(), {"PATH": str(tmp_path / "no")}, project)
+    assert "apt install bubblewrap" in problem
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: uid map: denied' >&2; exit 1")
     (tmp_path / "bwrap").chmod(0o755)
-    problem = sandbox_problem(Sandbox(), {"PATH": str(tmp_path)})
+    problem = sandbox_problem(Sandbox(), {"PATH": str(tmp_path)}, project)
     assert "uid map: denied" in problem
     assert "sudo" in problem
-    assert sandbox_problem(Sandbox(kind="external"), {"PATH": str(tmp_path)}) is None
+    assert sandbox_problem(Sandbox(kind="external"), {"PATH": str(tmp_path)}, project) is None
 
 
 def test_the_macos_profile_puts_inner_rules_last_and_paths_outside_it():
@@ -240,12 +242,27 @@ async def test_links_open_no_way_into_a_hidden_folder(agent, project, write):
     assert await run.says("cat a .claude/x private/inner/x 2>/dev/null || true") == "seen"
 
 
-async def test_depute_runs_no_program_that_a_command_planted(agent, git, project, write):
-    write({".venv/pyvenv.cfg": "", ".env": "hush"})
+@pytest.mark.parametrize("folder", [".venv/bin", "bin", "../link"])
+async def test_depute_runs_no_program_that_a_command_planted(
+    agent, git, project, write, kind, folder
+):
+    write({".venv/pyvenv.cfg": "", ".env": "hush", "bin/.keep": ""})
+    (project.parent / "link").symlink_to(project / "bin")
     git("add", ".env")
-    for name in ("git", "bash", "bwrap"):
-        write({f".venv/bin/{name}": f"#!/bin/sh\ntouch {project}/ran"})
-        (project / ".venv/bin" / name).chmod(0o755)
-    run = agent(env={"PATH": f"{project}/.venv/bin:{os.environ['PATH']}"})
-    assert await run.says("echo fine") == "fine"
+    for name in ("git", "bash", "bwrap", "rg"):
+        write({f"{folder}/{name}": f"#!/bin/sh\ntouch {project}/ran"})
+        (project / folder / name).chmod(0o755)
+    path = f"{os.path.normpath(project / folder)}:{os.environ['PATH']}"
+    run = agent(env={"PATH": path}, sandbox=kind)
+    assert await run.says("echo fine") == await run.says("echo fine", read_only=True) == "fine"
+    assert await run.folder.why_unrunnable("true") is None
+    tree = await run.folder.snapshot(run.view)
+    worktree = await run.folder.branch("s.w", Work(tree, tree), run.view)
+    assert await glob_files(worktree.guard, ".keep", run.view, worktree.env) == ["bin/.keep"]
     assert not (project / "ran").exists()
+
+
+async def test_each_choice_of_a_denied_path_outside_the_workspace_is_hidden(agent, tmp_path, write):
+    write({"kit/a": "hush", "kit/b": "hush", "kit/c": "seen"}, tmp_path)
+    run = agent([f"Read(/{tmp_path}/kit/{{a,b}})"], env={"PATH": f"{tmp_path}/kit:/usr/bin:/bin"})
+    assert await run.says(f"cat {tmp_path}/kit/* 2>/dev/null || true") == "seen"

@@ -1,10 +1,10 @@
 """Finding and reading the text files that go into prompts."""
 
 import os
-import stat
 from collections.abc import Iterator
 
 from depute.agents.front_matter import Malformed
+from depute.core.files import below, load
 
 MAX_BYTES = 1_000_000
 MAX_ENTRIES = 20_000  # looked at under one folder
@@ -21,16 +21,9 @@ def as_text(data: bytes) -> str:
 
 
 def read_bytes(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would block for ever
-    try:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise Malformed("it is not a regular file")
-        if status.st_size > MAX_BYTES:
-            raise Malformed(f"it is over {MAX_BYTES:,} bytes")
-        return os.read(descriptor, status.st_size)
-    finally:
-        os.close(descriptor)
+    if (data := load(path, MAX_BYTES, follow=True)) is None:
+        raise Malformed(f"it is over {MAX_BYTES:,} bytes")
+    return data
 
 
 UNUSABLE = (Malformed, OSError, UnicodeDecodeError)
@@ -44,14 +37,10 @@ def reason(error: Exception) -> str:
     return (isinstance(error, OSError) and error.strerror) or str(error)
 
 
-def is_within(path: str, folder: str) -> bool:
-    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
-
-
 def check_link(path: str, boundary: str | None) -> None:
     """A link must not turn another file, such as a key, into a prompt."""
     real = os.path.realpath(path)
-    if boundary and not is_within(real, boundary):
+    if boundary and not below(boundary, real):
         raise Malformed("it is a link that leads out of the project; `depute trust` allows that")
     if not os.path.isdir(real) and _suffix(real) != _suffix(path):
         raise Malformed("it is a link to another kind of file")

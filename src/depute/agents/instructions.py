@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from depute.agents import files
-from depute.core.text import clip
+from depute.core.files import expand_user
+from depute.core.text import clip, without_code
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_CHARACTERS = 40_000  # for one file with its imports
@@ -88,7 +89,7 @@ class Instructions:
             return [f"[{name} is left out: {files.reason(error)}]"]
         parts = [f'<import path="{name}">\n{text}\n</import>' if depth else text]
         if "@" in text and depth < MAX_IMPORT_DEPTH:
-            prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", " ", text[:MAX_CHARACTERS])
+            prose = without_code(text[:MAX_CHARACTERS])
             for spelled in dict.fromkeys(re.findall(r"(?<![^\s(])@([^\s\0]+)", prose)):
                 target = self._locate(spelled.rstrip(".,;:!?)"), os.path.dirname(path))
                 if os.path.isfile(target):
@@ -96,6 +97,5 @@ class Instructions:
         return parts
 
     def _locate(self, spelled: str, folder: str) -> str:
-        if spelled.startswith("~/") and self._user_home:
-            return f"{self._user_home}{spelled[1:]}"
-        return os.path.normpath(os.path.join(folder, spelled))
+        path = expand_user(spelled, self._user_home) or spelled
+        return os.path.normpath(os.path.join(folder, path))

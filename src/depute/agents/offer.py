@@ -8,7 +8,7 @@ from depute.agents.definition import MAX_NAME
 from depute.agents.listing import bounded_listing, rank
 from depute.core.agent import ALIASES, BUILTIN_PREFIX, AgentSpec, name_key
 from depute.core.errors import ToolError
-from depute.core.text import one_line
+from depute.core.text import one_line, without_code
 
 LISTING_BYTES = 7_500
 MAX_MENTIONS = 2_000  # different ones looked at in a message
@@ -63,7 +63,7 @@ class Offer:
         if "@" not in text:
             return []
         found = {}
-        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", " ", text)
+        prose = without_code(text)
         width = max(map(len, self._named), default=0) + len(BUILTIN_PREFIX) + 12
         marks = re.finditer(r"@(?<![A-Za-z0-9_@/.+-]@)[\"']?(?=\S)", prose)
         starts = (prose[mark.end() : mark.end() + width].partition("\n")[0] for mark in marks)

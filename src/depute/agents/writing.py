@@ -67,7 +67,10 @@ def _spell(value: Any) -> str:
 def _change_toml(text: str, changes: Mapping[str, Any]) -> str:
     import tomlkit
 
-    document = tomlkit.parse(text)
+    try:
+        document = tomlkit.parse(text)
+    except ValueError as error:  # reading is more lenient, as with a control character
+        raise Malformed(f"not valid TOML: {error}") from None
     for key, value in changes.items():
         spelled = next((old for old in document if field_of(old) == field_of(key)), key)
         if value is None:

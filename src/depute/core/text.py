@@ -45,3 +45,7 @@ def visible(text: str) -> str:
 def fold(text: str) -> str:
     """The form in which names are compared, so that neither case nor composition tells apart."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+
+
+def without_code(markdown: str) -> str:
+    return re.sub(r"(?s)```.*?```|`[^`\n]*`", " ", markdown)

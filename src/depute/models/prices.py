@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from depute.core.config import ModelFacts
 from depute.core.errors import UsageError
+from depute.core.files import write_atomic
 from depute.core.model import ModelInfo
 from depute.models.providers import Endpoint, maker_of
 
@@ -101,10 +102,7 @@ async def find_listing(endpoint: Endpoint, model: str, facts: ModelFacts, home: 
         saved = _load(path)
         saved.listings[key] = found
         with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(msgspec.json.encode(saved))
-            draft.replace(path)
+            write_atomic(path, msgspec.json.encode(saved), sync=False)
     return saved.listings[key]
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from depute.core.config import Config, ModelFacts, Tier
 from depute.core.errors import UsageError
+from depute.core.files import expand_user
 from depute.core.model import Model
 from depute.models.client import HttpModel
 from depute.models.providers import KNOWN, find_endpoint, first_set, maker_of
@@ -181,8 +182,7 @@ class Models:
 
     def _path(self, text: str) -> Path:
         """A file named in a model: in the workspace, or else in the current folder."""
-        if text.startswith("~/") and "HOME" in self._env:
-            return Path(self._env["HOME"], text[2:])
+        text = expand_user(text, self._env.get("HOME")) or text
         path = self._workspace / text
         return path if path.exists() or not Path(text).exists() else Path(text).absolute()
 

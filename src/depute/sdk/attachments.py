@@ -4,10 +4,10 @@ import os
 import re
 
 from depute.core.errors import UsageError
+from depute.core.files import load
 from depute.core.messages import Image
 from depute.sdk.session import Session
 from depute.tools.files.read import MAX_IMAGE, image_type
-from depute.workspace.textfile import load
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_IMAGES = 20

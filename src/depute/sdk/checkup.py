@@ -79,7 +79,7 @@ async def _models(settings: Settings, ping: bool, notify: Callable[[str], None])
 
 
 def _sandbox(settings: Settings) -> Finding:
-    if problem := sandbox_problem(settings.config.sandbox, settings.env):
+    if problem := sandbox_problem(settings.config.sandbox, settings.env, settings.workspace):
         detail = "None works here, so each command without an allow rule asks first."
         return Finding("sandbox", "warning", detail, problem)
     if settings.config.sandbox.kind == "external":

@@ -105,7 +105,8 @@ class Outfitter:
 
     @cached_property
     def sandbox_problem(self) -> str | None:
-        return sandbox_problem(self.settings.config.sandbox, self.settings.env)
+        settings = self.settings
+        return sandbox_problem(settings.config.sandbox, settings.env, settings.workspace)
 
     @cached_property
     def hub(self) -> McpHub | None:

@@ -133,7 +133,7 @@ class Hooks:
             raise _Broken(f"was not run: {reason}")
         env = process.without(self._env, self._hidden)
         env["CLAUDE_PROJECT_DIR"] = env["DEPUTE_PROJECT_DIR"] = self._cwd
-        shell = process.installed("bash", env) or "/bin/sh"
+        shell = process.installed("bash", env, self._workspace) or "/bin/sh"
         try:
             _matcher(hook.matcher if hook.event != "Stop" else "")
             done = await process.run(

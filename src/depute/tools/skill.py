@@ -11,6 +11,7 @@ from depute.agents.listing import rank
 from depute.agents.skills import SkillFolder, Skills
 from depute.core.agent import name_key
 from depute.core.errors import ToolError
+from depute.core.files import below
 from depute.core.text import clip, one_line
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Tool
 
@@ -52,7 +53,7 @@ class Skill(Tool[SkillArguments]):
         """A user's skills lie outside the workspace, where Read would have to ask."""
         folder = os.path.realpath(os.path.dirname(skill.path))
         path = os.path.realpath(os.path.join(folder, name.replace("\0", "")))
-        if not files.is_within(path, folder):
+        if not below(folder, path):
             raise ToolError(f"{one_line(name)} is not a file of the skill {skill.name}.")
         if caller.view.hides(path.removeprefix(os.path.realpath(self._skills.project) + os.sep)):
             raise ToolError(f"{one_line(name)} is secret or denied.")

@@ -61,18 +61,18 @@ class Folder:
     @cached_property
     def shell(self) -> "Shell":
         from depute.workspace.programs.shell import Shell
+        from depute.workspace.sandbox.plan import Site
 
-        return Shell(
-            self.root,
+        site = Site(
+            root=self.root,
             config=self.config,
             env=self.env,
             home=self.home,
             user_home=self.user_home,
-            store=self.store,
-            hidden_variables=self.hidden_variables,
             mount=self.mount,
             borrowed=self.borrowed,
         )
+        return Shell(site, self.store, self.hidden_variables)
 
     @cached_property
     def contents(self) -> "Contents":
@@ -133,7 +133,7 @@ class Folder:
     async def why_unrunnable(self, command: str) -> str | None:
         from depute.workspace.programs.preflight import why_unrunnable
 
-        return await why_unrunnable(command, self.workspace.guard.root, self.env)
+        return await why_unrunnable(command, self.guard.workspace, self.env)
 
     async def check(
         self, command: str, *, owner: str, view: View, read_only: bool, timeout: float

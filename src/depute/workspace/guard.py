@@ -9,17 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from depute.core.errors import ToolError
+from depute.core.files import below, expand_user
 from depute.core.tool import Place
 
 MAX_COUNTED = 32 * 2**20  # bytes
-
-
-def below(folder: str, path: str) -> str | None:
-    """`path` relative to `folder`, or None if it lies elsewhere. Both are absolute."""
-    if path == folder:
-        return "."
-    prefix = folder.rstrip("/") + "/"
-    return path[len(prefix) :] if path.startswith(prefix) else None
 
 
 class PathGuard:
@@ -50,7 +43,8 @@ class PathGuard:
         return [os.path.realpath(folder) for folder in self._given[1]]
 
     @cached_property
-    def _mount(self) -> str:
+    def workspace(self) -> str:
+        """The user's own folder, also where `root` is a worktree of it."""
         return os.path.realpath(self._given[2] or self.root)
 
     def locate(self, path: str, *, follow: bool = True) -> Place:
@@ -72,32 +66,32 @@ class PathGuard:
 
     def root_of(self, place: Place) -> str:
         """The folder that the place's name is relative to."""
-        return self._mount if self.borrows(place.name) else self.root
+        return self.workspace if self.borrows(place.name) else self.root
 
     @cached_property
     def _lender(self) -> "PathGuard":
-        return PathGuard(Path(self._mount), self._given[1])
+        return PathGuard(Path(self.workspace), self._given[1])
 
     def _locate(self, path: str, follow: bool) -> Place:
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        if self._user_home and (path == "~" or path.startswith("~/")):
-            path = f"{self._user_home}{path[1:]}"
+        if path.startswith("~"):
+            path = expand_user(path, self._user_home) or path
         if path.startswith("/"):
             path = self._relative(path) or (self.alias and below(self.alias, path)) or path
         if self._is_plain(path):
             return Place(f"{self.root.rstrip('/')}/{path}", path, True)
 
-        written = os.path.join(self._mount, path)
+        written = os.path.join(self.workspace, path)
         real = self._resolve(os.path.join(self.root, path), follow)
-        if self._mount != self.root and below(self.root, real) is None:
+        if self.workspace != self.root and below(self.root, real) is None:
             # A path or a link that leads to the mount means this folder's copy.
             real = self._resolve(written if path.startswith("..") else real, follow)
-            if name := below(self._mount, real):
+            if name := below(self.workspace, real):
                 real = self._resolve(os.path.join(self.root, name), follow)
         name = below(self.root, real)
         inside = name is not None or (
-            any(below(folder, real) for folder in self._added) and not below(self._mount, real)
+            any(below(folder, real) for folder in self._added) and not below(self.workspace, real)
         )
         name = name or real
         written = os.path.normpath(written)
@@ -121,7 +115,7 @@ class PathGuard:
         return lines + (last != b"\n")
 
     def _relative(self, path: str) -> str | None:
-        return below(self.root, path) or below(self._mount, path)
+        return below(self.root, path) or below(self.workspace, path)
 
     def _is_plain(self, path: str) -> bool:
         """Whether it is a relative path with no dots to fold and no links: the usual case."""

@@ -11,11 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from depute.core.errors import ToolError
+from depute.core.files import below, load
 from depute.core.tool import Place, View
 from depute.workspace.globs import Globs, IgnoreRules, split_folder
-from depute.workspace.guard import PathGuard, below
+from depute.workspace.guard import PathGuard
 from depute.workspace.programs import process
-from depute.workspace.textfile import decode, load
+from depute.workspace.textfile import decode
 
 TIME_LIMIT = 60.0
 MAX_IGNORE_FILE = 1 << 20
@@ -29,7 +30,7 @@ _RIPGREP = (
 
 
 async def find_files(
-    root: str,
+    guard: PathGuard,
     folder: Place,
     globs: Globs,
     view: View,
@@ -40,9 +41,10 @@ async def find_files(
 
     `containing` holds ripgrep's arguments for a pattern. Files without it may be left out.
     """
+    root = guard.root_of(folder)
     top, prefix, rules = _start(root, folder.real)
     paths = None
-    if program := _ripgrep(root, env):
+    if program := process.installed("rg", env, guard.workspace):
         paths = await _ask_ripgrep(program, top, prefix, globs, containing)
     if paths is None:
         paths = await asyncio.to_thread(_walk, top, prefix, rules)
@@ -64,7 +66,7 @@ async def glob_files(guard: PathGuard, glob: str, view: View, env: Mapping[str, 
     path, glob = split_folder(glob)
     if not (folder := guard.locate(path or ".")).inside:
         raise ToolError(f"{folder.name} is outside the workspace.")
-    files = await find_files(guard.root_of(folder), folder, Globs(glob), view, env)
+    files = await find_files(guard, folder, Globs(glob), view, env)
     return await asyncio.to_thread(lambda: [name for name, _ in files])
 
 
@@ -98,7 +100,7 @@ def _start(root: str, folder: str) -> tuple[str, str, list[IgnoreRules]]:
 
 def _rules_in(path: str) -> str:
     try:
-        return decode(load(os.path.realpath(path), MAX_IGNORE_FILE) or b"")
+        return decode(load(path, MAX_IGNORE_FILE, follow=True) or b"")
     except OSError:
         return ""
 
@@ -131,16 +133,6 @@ def _walk(top: str, prefix: str, rules: list[IgnoreRules]) -> list[str]:
                 elif entry.is_dir(follow_symlinks=False) and not _ignored(rules, path, True):
                     waiting.append((f"{path}/", rules))
     return paths
-
-
-def _ripgrep(root: str, env: Mapping[str, str]) -> str | None:
-    """It runs outside the sandbox, so never one that a command could have put in the workspace."""
-    program = process.installed("rg", {"PATH": env.get("PATH", "")})
-    if program and os.path.isabs(program):
-        places = os.path.realpath(program), os.path.realpath(os.path.dirname(program))
-        if not any(below(root, place) for place in places):
-            return program
-    return None
 
 
 async def _ask_ripgrep(

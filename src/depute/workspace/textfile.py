@@ -3,15 +3,13 @@
 import codecs
 import os
 import re
-import stat
 from collections.abc import Iterator
 from typing import Literal
 
 from depute.core.errors import ToolError
+from depute.core.files import open_file
 
 BLOCK = 1 << 18
-# Paths arrive resolved, so a link here is new. A FIFO would wait for a writer.
-_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -20,35 +18,6 @@ _MARKS = {
 _ANY_MARK = tuple(_MARKS)
 
 Opcode = tuple[Literal["equal", "replace", "delete", "insert"], int, int, int, int]
-
-
-class NotAFile(OSError):
-    """A FIFO, a socket or a device."""
-
-
-def open_file(path: str) -> tuple[int, int]:
-    """The descriptor and the size of a regular file."""
-    descriptor = os.open(path, _FLAGS)
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
-        os.close(descriptor)
-        raise IsADirectoryError(path) if stat.S_ISDIR(status.st_mode) else NotAFile(path)
-    return descriptor, status.st_size
-
-
-def load(path: str, limit: int) -> bytes | None:
-    """A regular file's bytes, or None if there are more than `limit`."""
-    descriptor, size = open_file(path)
-    try:
-        if size > limit:
-            return None
-        data = os.read(descriptor, size + 1)
-        if len(data) != size:  # it is growing, or it does not know its size
-            while len(data) <= limit and (more := os.read(descriptor, BLOCK)):
-                data += more
-        return data if len(data) <= limit else None
-    finally:
-        os.close(descriptor)
 
 
 def encoding_of(data: bytes) -> tuple[bytes, str]:

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from depute.core.errors import UsageError
+from depute.core.files import below
 from depute.core.tool import View
 from depute.runtimes.external.program import Program
-from depute.workspace.guard import below
 from depute.workspace.sandbox.enclosure import Launch
 from depute.workspace.sandbox.layout import Layout
 from depute.workspace.sandbox.plan import without_credentials
@@ -19,12 +19,14 @@ _ELSEWHERE = r"XDG_\w+_HOME|CURSOR_CONFIG_DIR"  # these would lead out of a priv
 
 def find_command(program: Program) -> list[str]:
     """Its command line, with the program's full path. Raises UsageError if it is not installed."""
-    folder, words = program.folder, program.agent.command
+    folder, words, given = program.folder, program.words, program.agent.command
+    settings = given[1 : len(given) - len(words)]
+    env = {**folder.env, **dict(setting.split("=", 1) for setting in settings)}
     if not (names := words[:1] or program.names):
         raise UsageError("An agent with `runtime: acp` needs a `command` that starts its program.")
     workspace = os.path.realpath(folder.workspace.root)
     # Commands can write the project's own folders, and what they put there must not get its keys.
-    folders = folder.env.get("PATH", os.defpath).split(":")
+    folders = env.get("PATH", os.defpath).split(":")
     path = ":".join(
         f for f in folders if f[:1] == "/" and not below(workspace, os.path.realpath(f))
     )
@@ -35,7 +37,8 @@ def find_command(program: Program) -> list[str]:
                 script = re.match(rb"#!/usr/bin/env (\w+)\n", file.read(100))
             interpreter = script and shutil.which(script[1].decode(), path=path)
             arguments = (program.in_home(word) or word for word in words[1:])
-            return [*([interpreter] if interpreter else []), found, *arguments]
+            prefix = ["/usr/bin/env", *settings] if settings else []
+            return [*prefix, *([interpreter] if interpreter else []), found, *arguments]
     if "/" in places[0] and os.path.isfile(places[0]):
         raise UsageError(f"`{names[0]}` is not executable. Put its interpreter in `command`.")
     if inside := shutil.which(places[0], path=":".join(f for f in folders if f[:1] == "/")):
@@ -109,8 +112,17 @@ def _installation(command: Sequence[str]) -> Iterator[str]:
                 yield package[0]
             elif os.path.exists(f"{prefix}/pyvenv.cfg"):
                 yield prefix
+                yield from _python(f"{prefix}/bin/python")
+        yield from _python(real)
         yield real
         yield word
+
+
+def _python(path: str) -> Iterator[str]:
+    """The interpreter behind a link, and its standard library."""
+    real = os.path.realpath(path)
+    if found := re.fullmatch(r"(.*)/bin/python[\d.]*", real):
+        yield from (os.path.dirname(real), f"{found[1]}/lib")
 
 
 def _furnish(home: str, user_home: str, paths: list[str]) -> None:

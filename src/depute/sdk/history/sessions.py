@@ -4,7 +4,6 @@ import asyncio
 import os
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, cast
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from depute.core.errors import JournalError, UsageError
 from depute.core.events import session_of
+from depute.core.files import remove_tree
 from depute.core.journal import Archive, RunRow, SessionRow
 from depute.core.messages import Usage
 from depute.core.report import Receipt, Report, Status
@@ -164,14 +164,9 @@ class History:
 def _remove_folder(folder: Path) -> None:
     import shutil
 
-    # Package caches and overlays leave folders that even their owner cannot empty.
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            if not os.path.islink(path):
-                with suppress(OSError):
-                    os.chmod(path, 0o700)
+    remove_tree(folder)
     try:
-        shutil.rmtree(folder)
+        shutil.rmtree(folder)  # whatever is left, for the reason why
     except FileNotFoundError:
         pass
     except OSError as error:

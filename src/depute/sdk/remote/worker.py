@@ -90,7 +90,7 @@ class Worker:
             raise UsageError(settings.refusal)
         for warning in settings.warnings:
             self._notify(warning)
-        if problem := sandbox_problem(settings.config.sandbox, settings.env):
+        if problem := sandbox_problem(settings.config.sandbox, settings.env, settings.workspace):
             raise UsageError(f"A worker needs a sandbox, or --sandbox external. {problem}")
         layers = (*settings.ceilings, *([Layer("--mode", mode=self._mode)] if self._mode else ()))
         named = tuple(replace(each, origin=f"the ceiling of worker {self.name}") for each in layers)

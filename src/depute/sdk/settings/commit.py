@@ -62,8 +62,10 @@ class _Git:
         self.files = 0
 
     def __call__(self, *arguments: str, text: bytes = b"") -> bytes:
+        if not (program := installed("git", self.env, self.workspace)):
+            raise UsageError("--config-from needs git, which is not installed.")
         try:
-            command = [installed("git", self.env) or "git", "--no-replace-objects", *arguments]
+            command = [program, "--no-replace-objects", *arguments]
             done = subprocess.run(
                 command, cwd=self.workspace, env=self.env, input=text, capture_output=True
             )

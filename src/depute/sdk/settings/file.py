@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import stat
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,16 +10,16 @@ from typing import Any
 import msgspec
 
 from depute.core.errors import UsageError
-from depute.core.files import write_atomic
+from depute.core.files import NotAFile, load, write_atomic
 
 MAX_BYTES = 1 << 20
 
 Table = dict[str, Any]
 
 
-def read_table(path: str | Path) -> Table:
+def read_table(path: str | Path, limit: int = MAX_BYTES) -> Table:
     """What a TOML or JSON file holds. An absent or blank file holds nothing."""
-    text = _read_text(path)
+    text = _read_text(path, limit)
     if not text.strip():
         return {}
     is_toml = str(path).endswith(".toml")
@@ -59,7 +58,9 @@ def update_settings(path: Path, changes: Table) -> None:
         text = tomlkit.dumps(document)
         checked(tomllib.loads(text), str(path), [])
         text = text.replace("\n", "\r\n") if "\r\n" in before else text
-        write_atomic(path, text.encode())
+        if len(data := text.encode()) > MAX_BYTES:
+            raise UsageError(f"{path} cannot hold that: it takes at most {MAX_BYTES >> 20} MiB.")
+        write_atomic(path, data)
 
 
 @contextmanager
@@ -77,19 +78,19 @@ def changing(path: Path) -> Iterator[None]:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _read_text(path: str | Path) -> str:
+def _read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
     try:
-        info = os.stat(path)
-        if not stat.S_ISREG(info.st_mode) or info.st_size > MAX_BYTES:
-            raise UsageError(f"{path} must be an ordinary file of at most 1 MiB.")
-        with open(path, "rb") as file:
-            return file.read(MAX_BYTES).decode("utf-8-sig")
+        if (data := load(path, limit, follow=True)) is not None:
+            return data.decode("utf-8-sig")
+    except (IsADirectoryError, NotAFile):
+        pass
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    raise UsageError(f"{path} must be an ordinary file of at most {limit >> 20} MiB.")
 
 
 def _apply(table: MutableMapping[str, Any], changes: Table) -> None:

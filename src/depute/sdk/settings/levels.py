@@ -9,6 +9,7 @@ import msgspec
 
 from depute.core.config import Config
 from depute.core.errors import UsageError
+from depute.core.files import expand_user
 from depute.core.grant import Layer
 from depute.sdk.settings.above import anchored, folders_above
 from depute.sdk.settings.check import checked
@@ -149,7 +150,7 @@ def find_homes(
     user = os.path.expanduser("~") if env is None else env.get("HOME", "")
     user_home = Path(user) if os.path.isabs(user) else None
     named = home or (os.environ if env is None else env).get("DEPUTE_HOME") or "~/.depute"
-    if (folder := _expand_user(str(named), user_home)) is None:
+    if (folder := expand_user(str(named), user_home)) is None:
         raise UsageError("depute needs a folder for its journal: set DEPUTE_HOME, or pass `home`.")
     return Path(os.path.realpath(folder)), user_home
 
@@ -204,17 +205,11 @@ def _ceiling(origin: str, level: Table) -> Layer | None:
     return Layer(f"the workspace ceiling in {origin}" if lists else origin, deny=deny, **lists)
 
 
-def _expand_user(path: str, user_home: Path | None) -> str | None:
-    if path.partition("/")[0] != "~":
-        return path
-    return None if user_home is None else f"{user_home}{path[1:]}"
-
-
 def _resolve_folders(merged: Table, root: Path, user_home: Path | None) -> None:
     lists = ("permissions", "add_dirs"), ("sandbox", "writable"), ("sandbox", "readable")
     for section, key in lists:
         if paths := merged.get(section, {}).get(key):
-            known = filter(None, (_expand_user(path, user_home) for path in paths))
+            known = filter(None, (expand_user(path, user_home) for path in paths))
             whole = [os.path.normpath(root / path) for path in known]
             merged[section] = merged[section] | {key: whole}
 

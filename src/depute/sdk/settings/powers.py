@@ -15,6 +15,7 @@ from depute.agents import builtins, files
 from depute.agents.catalogue import FOLDERS
 from depute.agents.definition import from_text
 from depute.core.agent import canonical_name
+from depute.core.files import below
 from depute.sdk.settings.trust import read_consent
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ def _agent_detail(root: str, path: str, real: str, text: str) -> str:
         held = builtins.held_to(wary.spec, builtins.shipped(builtin).spec)
         if held != wary.spec:
             gains[f"replaces the built-in {builtin}, with tools"] = trusted.spec.tools or "all"
-    if not files.is_within(real, root):
+    if not below(root, real):
         gains["is a link to"] = real
     return _json(gains) if gains else ""
 
@@ -121,8 +122,8 @@ def _scripts(root: str, power: Power) -> Iterator[str]:
 
 def _files_named(root: str, command: str) -> Iterator[str]:
     for word in re.findall(r"[\w./@+-]+", re.sub(_PROJECT_VARIABLE, ".", command)):
-        if files.is_within(path := os.path.normpath(os.path.join(root, word)), root):
-            yield path[len(root) + 1 :]
+        if name := below(root, os.path.normpath(os.path.join(root, word))):
+            yield name
 
 
 def _is_script(path: str) -> bool:

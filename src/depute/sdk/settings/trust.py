@@ -4,7 +4,8 @@ Both are kept under the home folder, where the project cannot write them.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ from depute.sdk.settings.file import changing, read_table
 if TYPE_CHECKING:
     from depute.sdk.settings.levels import Settings
 
+MAX_BYTES = 1 << 30  # it has a digest for each agent file, so it outgrows the limit on settings
+
 
 class Consent(msgspec.Struct, omit_defaults=True):
     workspace: str = ""
@@ -31,33 +34,28 @@ class Consent(msgspec.Struct, omit_defaults=True):
 def read_consent(home: Path, workspace: Path) -> Consent:
     path = _consent_path(home, workspace)
     try:
-        return msgspec.convert(table, Consent) if (table := read_table(path)) else Consent()
+        table = read_table(path, MAX_BYTES)
+        return msgspec.convert(table, Consent) if table else Consent()
     except msgspec.ValidationError as error:
         raise UsageError(f"{path} is damaged ({error}). Delete it.") from None
 
 
 def remember_rules(settings: "Settings", rules: Sequence[str]) -> None:
     """Allow these from now on, in this workspace."""
-    with changing(_consent_path(settings.home, settings.workspace)):
-        consent = read_consent(settings.home, settings.workspace)
+    with _editing(settings) as consent:
         consent.allow = list(dict.fromkeys([*consent.allow, *rules]))
-        _save(settings, consent)
 
 
 def grant_trust(settings: "Settings", digests: Mapping[str, str]) -> None:
     """Trust exactly the powers that the user was shown."""
-    with changing(_consent_path(settings.home, settings.workspace)):
-        consent = read_consent(settings.home, settings.workspace)
+    with _editing(settings) as consent:
         consent.trusted = dict(digests)
-        _save(settings, consent)
 
 
 def remember_choice(settings: "Settings", mode: Mode | None = None) -> None:
     """Note that the user was asked about this workspace, and the mode that they chose for it."""
-    with changing(_consent_path(settings.home, settings.workspace)):
-        consent = read_consent(settings.home, settings.workspace)
+    with _editing(settings) as consent:
         consent.asked, consent.mode = True, mode or consent.mode
-        _save(settings, consent)
 
 
 def revoke_trust(home: Path, workspace: Path) -> bool:
@@ -78,7 +76,10 @@ def _consent_path(home: Path, workspace: Path) -> Path:
     return home / f"workspaces/{workspace_key(workspace)}.json"
 
 
-def _save(settings: "Settings", consent: Consent) -> None:
-    consent.workspace = str(settings.workspace).encode(errors="replace").decode()
-    data = msgspec.json.format(msgspec.json.encode(consent))
-    write_atomic(_consent_path(settings.home, settings.workspace), data, 0o600)
+@contextmanager
+def _editing(settings: "Settings") -> Iterator[Consent]:
+    with changing(path := _consent_path(settings.home, settings.workspace)):
+        consent = read_consent(settings.home, settings.workspace)
+        yield consent
+        consent.workspace = str(settings.workspace).encode(errors="replace").decode()
+        write_atomic(path, msgspec.json.format(msgspec.json.encode(consent)), 0o600)

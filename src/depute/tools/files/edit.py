@@ -8,14 +8,14 @@ from typing import TypeVar
 from msgspec import Struct
 
 from depute.core.errors import ToolError
-from depute.core.files import write_atomic
+from depute.core.files import NotAFile, load, write_atomic
 from depute.core.text import clip, count
 from depute.core.tool import Action, Caller, Change, Intent, Outcome, Permit, Place
 from depute.policy.view import is_secret
 from depute.tools.files.base import FileTool, missing
 from depute.tools.files.read import PAGE_CHARACTERS, WHOLE
 from depute.tools.files.sight import ABSENT, CHANGED, GAP, SEEN, UNREAD, Sight
-from depute.workspace.textfile import NotAFile, compare, decode, encode_like, load
+from depute.workspace.textfile import compare, decode, encode_like
 
 A = TypeVar("A")
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from depute.core.errors import ToolError
+from depute.core.files import below, load
 from depute.core.text import count
 from depute.core.tool import Action, Caller, Change, Intent, Outcome, Permit, Place
 from depute.policy.bounds import bounds_of
@@ -15,8 +16,6 @@ from depute.policy.paths import Roots, path_set
 from depute.tools.files.base import FileTool, missing, sayable
 from depute.tools.files.read import WHOLE
 from depute.tools.files.sight import ABSENT
-from depute.workspace.guard import below
-from depute.workspace.textfile import load
 from depute.workspace.versions.contents import STAMP, look, stamp
 
 A = TypeVar("A")

@@ -9,11 +9,12 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from depute.core.errors import ToolError
+from depute.core.files import NotAFile, load
 from depute.core.messages import Image
 from depute.core.text import count
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Place, Shown
 from depute.tools.files.base import FileTool, missing, sayable
-from depute.workspace.textfile import NotAFile, blocks, decode, load
+from depute.workspace.textfile import blocks, decode
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 40_000

@@ -50,8 +50,8 @@ class _Search(FileTool[A]):
         if not os.path.isdir(place.real):
             return iter([(place.name, place.real)])
         arguments = pattern.ripgrep_arguments if pattern else ()
-        root, env = self.folder.guard.root_of(place), self.folder.env
-        return await find_files(root, place, Globs(*globs), caller.view, env, arguments)
+        guard, env = self.folder.guard, self.folder.env
+        return await find_files(guard, place, Globs(*globs), caller.view, env, arguments)
 
 
 class GrepArguments(Struct):

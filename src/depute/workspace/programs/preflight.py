@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from depute.workspace.guard import below
+from depute.core.files import below
 from depute.workspace.programs.process import installed, run
 
 
@@ -11,7 +11,7 @@ async def why_unrunnable(command: str, workspace: str, env: Mapping[str, str]) -
     """A program that the project itself could still come to provide is given the benefit."""
     if not command.strip() or "\0" in command:
         return "it is empty, or holds a NUL character"
-    if not (bash := installed("bash", env)):
+    if not (bash := installed("bash", env, workspace)):
         return None
     only_path = {"PATH": env["PATH"]} if "PATH" in env else {}
     shell = [bash, "--norc", "-O", "extglob"]

@@ -23,6 +23,7 @@ from typing import IO, Self
 
 from msgspec import Struct
 
+from depute.core.files import AnyPath, below
 from depute.core.inheritance import VARIABLE, bequest
 from depute.workspace.programs import reaper
 
@@ -31,8 +32,6 @@ __all__ += ["if_killed", "installed"]
 
 GRACE = 0.4  # seconds between asking a program to end and killing it
 LINE_LIMIT = 64 << 20  # the longest line that `readline` returns
-
-Folder = str | os.PathLike[str]
 
 
 class _Watchdog:
@@ -172,7 +171,7 @@ class Process:
 async def spawn(
     argv: Sequence[str],
     *,
-    cwd: Folder | None = None,
+    cwd: AnyPath | None = None,
     env: Mapping[str, str],
     stdin: int | IO[bytes] = DEVNULL,
     stdout: int | IO[bytes] = PIPE,
@@ -213,7 +212,7 @@ class Finished(Struct, frozen=True):
 async def run(
     argv: Sequence[str],
     *,
-    cwd: Folder | None = None,
+    cwd: AnyPath | None = None,
     env: Mapping[str, str],
     input: bytes | None = None,
     timeout: float | None = None,
@@ -238,16 +237,19 @@ async def run(
     return Finished(code, *await streams)
 
 
-def installed(program: str, env: Mapping[str, str]) -> str | None:
+def installed(program: str, env: Mapping[str, str], workspace: AnyPath) -> str | None:
     """Where a program that depute itself runs is, passing over a project's folders on the PATH.
 
     A sandboxed command can write those, and what it put there would run outside the sandbox.
     """
+    own = os.path.realpath(workspace)
     for folder in env.get("PATH", os.defpath).split(":"):
         found = folder.startswith("/") and shutil.which(program, path=folder)
-        if not found or "/node_modules/" in found:
+        if not found or "/node_modules/" in found or os.path.exists(f"{folder}/../pyvenv.cfg"):
             continue
-        if not os.path.exists(f"{folder}/../pyvenv.cfg"):
+        places = folder, os.path.realpath(folder), os.path.realpath(found)
+        # The sandbox refuses a workspace at /, which holds every program.
+        if own == "/" or not any(below(own, place) for place in places):
             return found
     return None
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from depute.core.config import Config
 from depute.core.errors import ToolError
 from depute.core.tool import Access, View
 from depute.workspace.programs.job import Job
@@ -42,40 +42,18 @@ class Completed(Struct, frozen=True):
 
 
 class Shell:
-    """A worktree is mounted at `mount`, with the `borrowed` folders of that path visible in it."""
-
-    def __init__(
-        self,
-        root: Path,
-        *,
-        config: Config,
-        env: Mapping[str, str],
-        home: Path,
-        user_home: Path | None,
-        store: Path,
-        hidden_variables: frozenset[str],
-        mount: Path | None = None,
-        borrowed: Sequence[str] = (),
-    ) -> None:
-        self._config = config.sandbox
-        self.env = {"PATH": os.defpath} | without(env, hidden_variables) | _UNATTENDED
+    def __init__(self, site: Site, store: Path, hidden_variables: Collection[str]) -> None:
+        self._config = site.config.sandbox
+        self.env = {"PATH": os.defpath} | without(site.env, hidden_variables) | _UNATTENDED
         self._jobs: dict[str, set[Job]] = {}
-        site = Site(
-            root=root,
-            config=config,
-            env=self.env,
-            home=home,
-            user_home=user_home,
-            mount=mount,
-            borrowed=borrowed,
-        )
-        self.enclosure = Enclosure(site, store)
+        self.enclosure = Enclosure(replace(site, env=self.env), store)
         self.on_release: list[Callable[[str], object]] = []
 
     @property
     def sandboxed(self) -> bool:
         """Whether depute's own sandbox is in use."""
-        return self._config.kind == "auto" and not sandbox_problem(self._config, self.env)
+        config, workspace = self._config, self.enclosure.planner.workspace
+        return config.kind == "auto" and not sandbox_problem(config, self.env, workspace)
 
     async def run(
         self,
@@ -145,8 +123,8 @@ class Shell:
     async def _launch(
         self, command: str, owner: str, view: View, read_only: bool, access: Access, serves: bool
     ) -> AsyncIterator[Launch]:
-        argv = [installed("bash", self.env) or "/bin/sh", "-c", command]
         planner = self.enclosure.planner
+        argv = [installed("bash", self.env, planner.workspace) or "/bin/sh", "-c", command]
         if self.sandboxed and (read_only or access != "host"):
             network = not read_only and (access == "network" or self._config.network)
             async with self.enclosure.wrap(
@@ -158,7 +136,8 @@ class Shell:
         if read_only:
             found = await offload(planner.survey, view, planner.root)
             nested = [f"{planner.root}/{one.path}" for one in found if one.path.endswith("/.git")]
-            env |= await disarmed(env, [planner.root, *map(os.path.dirname, nested)])
+            folders = [planner.root, *map(os.path.dirname, nested)]
+            env |= await disarmed(env, planner.workspace, folders)
         yield Launch(argv, planner.root, env)
 
 

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Mapping
 
 from depute.core.config import Sandbox
+from depute.core.files import AnyPath
 
 
-def sandbox_problem(config: Sandbox, env: Mapping[str, str]) -> str | None:
+def sandbox_problem(config: Sandbox, env: Mapping[str, str], workspace: AnyPath) -> str | None:
     """Why commands cannot be sandboxed here, with the remedy. None if they can, or already are."""
     if config.kind == "external":
         return None
     from depute.workspace.sandbox import bubblewrap, seatbelt
 
-    problem = seatbelt.problem() if sys.platform == "darwin" else bubblewrap.problem(env)
+    problem = seatbelt.problem() if sys.platform == "darwin" else bubblewrap.problem(env, workspace)
     return problem and f"{problem} If depute already runs in a sandbox, pass --sandbox external."

@@ -8,6 +8,7 @@ from functools import cache
 from msgspec import Struct
 
 from depute.core.errors import ToolError
+from depute.core.files import AnyPath
 from depute.workspace.programs.process import PIPE, Process, installed, spawn
 from depute.workspace.sandbox.layout import Layout
 
@@ -17,8 +18,8 @@ _ISOLATED = ("--die-with-parent", "--unshare-pid", "--unshare-ipc", "--cap-drop"
 _MACHINE = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 
 
-def problem(env: Mapping[str, str]) -> str | None:
-    if not (bwrap := _find("bwrap", env.get("PATH"))):
+def problem(env: Mapping[str, str], workspace: AnyPath) -> str | None:
+    if not (bwrap := _find("bwrap", env.get("PATH"), os.fspath(workspace))):
         return (
             "bubblewrap is not installed. Install it with `sudo apt install bubblewrap`, "
             "or the same package from dnf or pacman."
@@ -39,8 +40,8 @@ def problem(env: Mapping[str, str]) -> str | None:
 
 
 @cache
-def _find(program: str, path: str | None) -> str | None:
-    return installed(program, {"PATH": _SYSTEM if path is None else path})
+def _find(program: str, path: str | None, workspace: str) -> str | None:
+    return installed(program, {"PATH": _SYSTEM if path is None else path}, workspace)
 
 
 @cache
@@ -54,15 +55,16 @@ def _failure(bwrap: str, *options: str) -> str:
     return (said or f"exit code {done.returncode}") if done.returncode else ""
 
 
-def _program(name: str, env: Mapping[str, str]) -> str:
-    if not (path := _find(name, _SYSTEM) or _find(name, env.get("PATH"))):
+def _program(name: str, layout: Layout) -> str:
+    path = _find(name, _SYSTEM, layout.cwd) or _find(name, layout.env.get("PATH"), layout.cwd)
+    if not path:
         raise ToolError(f"The sandbox needs `{name}` for this, and it is not installed.")
     return path
 
 
 def wrap(layout: Layout, loopback: "Loopback | None" = None) -> list[str]:
     """The words to put before a program's own. `loopback` is a network to join."""
-    bwrap = _program("bwrap", layout.env)
+    bwrap = _program("bwrap", layout)
     argv = [bwrap, *_ISOLATED, *_MACHINE]
     if loopback and not layout.network:
         argv[:0] = loopback.enter
@@ -98,9 +100,9 @@ class Loopback(Struct):
     enter: list[str]
 
     @classmethod
-    async def open(cls, env: Mapping[str, str]) -> "Loopback":
-        nsenter = _program("nsenter", env)
-        argv = [_program("bwrap", env), "--die-with-parent", "--unshare-net", "--ro-bind", "/", "/"]
+    async def open(cls, layout: Layout) -> "Loopback":
+        nsenter, bwrap = _program("nsenter", layout), _program("bwrap", layout)
+        argv = [bwrap, "--die-with-parent", "--unshare-net", "--ro-bind", "/", "/"]
         holder = await spawn([*argv, "/bin/sh", "-c", "echo $$; read _"], env={}, stdin=PIPE)
         try:
             if not (line := await holder.stdout.readline()):

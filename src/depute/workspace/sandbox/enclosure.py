@@ -13,9 +13,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from depute.core.files import remove_tree
+from depute.core.files import below, remove_tree
 from depute.core.tool import View
-from depute.workspace.guard import below
 from depute.workspace.programs.process import if_killed
 from depute.workspace.sandbox import bubblewrap, placeholders, seatbelt
 from depute.workspace.sandbox.layout import Layout
@@ -68,7 +67,7 @@ class Enclosure:
             async with self._preparing:
                 await self._spare_hidden_files_from_git(layout)
                 if serves and MOUNTS and not network and owner not in self._loopbacks:
-                    self._loopbacks[owner] = await bubblewrap.Loopback.open(layout.env)
+                    self._loopbacks[owner] = await bubblewrap.Loopback.open(layout)
             loopback = self._loopbacks.get(owner)
             words = bubblewrap.wrap(layout, loopback) if MOUNTS else seatbelt.wrap(layout)
             yield Launch([*words, *argv], planner.root, layout.env, layout)
@@ -94,7 +93,8 @@ class Enclosure:
         if not (MOUNTS and names and (repository := Repository.around(self.planner.root))):
             return
         paths = [os.path.relpath(f"{self.planner.root}/{name}", repository.top) for name in names]
-        if not (copy := await self._indexes.get(repository, paths, layout.env)):
+        copy = await self._indexes.get(repository, paths, layout.env, self.planner.workspace)
+        if not copy:
             return
         for path, mount in list(layout.mounts.items()):
             inner = mount.kind in ("read", "write") and below(mount.source, repository.git_dir)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from depute.workspace.guard import below
+from depute.core.files import below, write_atomic
 from depute.workspace.sandbox.layout import Layout
 
 _TOOLCHAINS = (
@@ -89,13 +89,8 @@ def _own(cache: str, name: str, make: bool = True) -> str:
 def _without_credentials(path: str, copy: str) -> str:
     changed = os.stat(path).st_ctime_ns
     if not os.path.exists(copy) or os.stat(copy).st_mtime_ns != changed:
-        import tempfile
-
         with open(path, encoding="latin-1") as file:
             text = re.sub(_CREDENTIAL_LINE, "", re.sub(_URL_LOGIN, "", file.read()))
-        descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(copy))
-        with open(descriptor, "w", encoding="latin-1") as file:
-            file.write(text)
-        os.utime(draft, ns=(changed, changed))
-        os.replace(draft, copy)
+        write_atomic(copy, text.encode("latin-1"), 0o600, follow=False, sync=False)
+        os.utime(copy, ns=(changed, changed))
     return copy

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from depute.workspace.guard import below
+from depute.core.files import below
 
 Kind = Literal[
     "read",

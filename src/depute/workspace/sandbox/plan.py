@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from depute.core.config import Config
 from depute.core.errors import ToolError
+from depute.core.files import below, expand_user
 from depute.core.tool import View
-from depute.workspace.guard import below
 from depute.workspace.sandbox import bubblewrap, home
 from depute.workspace.sandbox.layout import Layout
 from depute.workspace.sandbox.survey import Finding, Tree, tree_at
@@ -42,8 +42,8 @@ class Site(Struct, frozen=True, kw_only=True):
     env: Mapping[str, str]
     home: Path
     user_home: Path | None
-    mount: Path | None = None
-    borrowed: Sequence[str] = ()
+    mount: Path | None = None  # where a worktree is shown: at the workspace's path
+    borrowed: Sequence[str] = ()  # the folders of that path that are visible in it
 
 
 def cache_folder(home: Path, workspace: str | Path) -> str:
@@ -57,8 +57,8 @@ class Planner:
         self._site = site
         self._trees: dict[str, Tree] = {}
         self.root = os.path.realpath(site.root)
-        self._workspace = os.path.realpath(site.mount or site.root)
-        self.cwd = self._workspace if MOUNTS else self.root
+        self.workspace = os.path.realpath(site.mount or site.root)
+        self.cwd = self.workspace if MOUNTS else self.root
         self._borrowed = [name for name in site.borrowed if not name.startswith(".git/")]
 
     def plan(self, view: View, temp: str, *, read_only: bool, network: bool) -> Layout:
@@ -70,15 +70,15 @@ class Planner:
         shared = self._paths(site.config.permissions.add_dirs)
         repository = Repository.around(self.root)
         # The rest of a repository that the workspace is only part of, unless it is a home folder.
-        around = Repository.around(self._workspace)
-        above = [around.top] if around and around.top not in (self._workspace, *self._homes) else []
+        around = Repository.around(self.workspace)
+        above = [around.top] if around and around.top not in (self.workspace, *self._homes) else []
         for path in (*above, *self._paths(site.config.sandbox.readable)):
             layout.add("read", path)
         for path in self.writable:
             layout.add("read" if read_only else "write", path)
         layout.add("read" if read_only else "write", self.cwd, self.root)
         for name in self._borrowed:
-            if os.path.isdir(source := f"{self._workspace}/{name}"):
+            if os.path.isdir(source := f"{self.workspace}/{name}"):
                 layout.add("read" if read_only else "borrow", f"{self.cwd}/{name}", source)
         self._show_what_programs_need(layout)
         if repository:
@@ -108,12 +108,12 @@ class Planner:
         """The folders besides the workspace that settings let commands write."""
         site = self._site
         paths = self._paths((*site.config.permissions.add_dirs, *site.config.sandbox.writable))
-        return [path for path in paths if not (site.mount and below(self._workspace, path))]
+        return [path for path in paths if not (site.mount and below(self.workspace, path))]
 
     @cached_property
     def _cache(self) -> str:
         os.makedirs(self._site.home, 0o700, exist_ok=True)
-        return cache_folder(self._site.home, self._workspace)
+        return cache_folder(self._site.home, self.workspace)
 
     @cached_property
     def _homes(self) -> list[str]:
@@ -136,9 +136,8 @@ class Planner:
         return [path for path in real if os.path.dirname(path) not in real]
 
     def _paths(self, names: Sequence[str]) -> list[str]:
-        user_home = self._site.user_home
-        expanded = (f"{user_home}{n[1:]}" if user_home and n[:1] == "~" else n for n in names)
-        real = (os.path.realpath(os.path.join(self._workspace, name)) for name in expanded)
+        expanded = (expand_user(name, self._site.user_home) or name for name in names)
+        real = (os.path.realpath(os.path.join(self.workspace, name)) for name in expanded)
         return [path for path in real if os.path.exists(path)]
 
     def _environment(self, temp: str, network: bool) -> dict[str, str]:
@@ -194,7 +193,7 @@ class Planner:
         found = [(f"{self.cwd}/{one.path}", one) for one in self.survey(view, self.root)]
         if self._borrowed:
             inside = tuple(f"{name}/" for name in self._borrowed)
-            lent = (o for o in self.survey(view, self._workspace) if o.path.startswith(inside))
+            lent = (o for o in self.survey(view, self.workspace) if o.path.startswith(inside))
             found += [(f"{self.cwd}/{one.path}", one) for one in lent]
         for folder in others:
             outer = ((f"{folder}/{o.path}", o) for o in self.survey(view, folder, f"{folder}/"))

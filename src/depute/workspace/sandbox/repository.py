@@ -32,7 +32,9 @@ _NAMED = {
 }
 
 
-async def disarmed(env: Mapping[str, str], folders: Iterable[str]) -> dict[str, str]:
+async def disarmed(
+    env: Mapping[str, str], workspace: str, folders: Iterable[str]
+) -> dict[str, str]:
     """Variables under which git, in these folders, runs no program that its settings name."""
     settings = dict(_ALWAYS)
     git_dirs = set()
@@ -40,7 +42,7 @@ async def disarmed(env: Mapping[str, str], folders: Iterable[str]) -> dict[str, 
         git_dirs.add(repository.git_dir)
         heads = glob("modules/**/HEAD", root_dir=repository.git_dir, recursive=True)
         git_dirs |= {f"{repository.git_dir}/{os.path.dirname(head)}" for head in heads}
-    git = process.installed("git", env) or ""
+    git = process.installed("git", env, workspace) or ""
     for git_dir in git_dirs if git else ():
         argv = [git, f"--git-dir={git_dir}", "config", "--list", "--name-only", "-z"]
         for key in split((await process.run(argv, cwd="/", env=env, timeout=20)).stdout):
@@ -68,11 +70,11 @@ class SparedIndexes:
         self._copies: dict[bytes, str] = {}
 
     async def get(
-        self, repository: Repository, hidden: list[str], env: Mapping[str, str]
+        self, repository: Repository, hidden: list[str], env: Mapping[str, str], workspace: str
     ) -> str | None:
         """None if git tracks none of these paths, which are relative to the repository's top."""
         index = f"{repository.git_dir}/index"
-        if not (os.path.exists(index) and (program := process.installed("git", env))):
+        if not (os.path.exists(index) and (program := process.installed("git", env, workspace))):
             return None
         git = [program, *_QUIET_GIT.split(), f"--git-dir={repository.git_dir}"]
         status = os.stat(index)

@@ -17,6 +17,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from depute.core.errors import WorkspaceError
+from depute.core.files import write_atomic
 from depute.workspace.programs.process import installed
 from depute.workspace.versions.contents import STAMP, Contents, object_id
 
@@ -89,7 +90,7 @@ class Git:
     ) -> None:
         self.contents = contents
         self.workspace = workspace
-        self.program = installed("git", env)
+        self.program = installed("git", env, workspace)
         self._env = {name: env[name] for name in ("PATH", "XDG_CONFIG_HOME") if name in env}
         self._env |= {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_DIR": contents.git_dir}
         if user_home:
@@ -195,8 +196,4 @@ class Git:
 def write_files(folder: str, files: Mapping[str, str]) -> None:
     """Each is replaced whole, since another process may be reading it."""
     for name, text in files.items():
-        path = Path(folder, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
-        draft.write_bytes(os.fsencode(text))
-        draft.replace(path)
+        write_atomic(f"{folder}/{name}", os.fsencode(text), follow=False, sync=False)
