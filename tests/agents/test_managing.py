@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from depute.core.errors import UsageError
-from depute.sdk.agents.manager import AgentManager, Conflict
+from depute.core.errors import Conflict, UsageError
+from depute.sdk.agents.manager import AgentManager
 
 FIELDS = {"name": "Critic", "description": "When: always", "prompt": "Find faults."}
 

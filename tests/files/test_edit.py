@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from depute.core.errors import ToolError
 from depute.core.tool import Change
 from depute.tools.bash import shell_tools
-from depute.tools.files import versions_after
+from depute.tools.files.sight import versions_after
 from depute.workspace.textfile import compare, decode, encode_like
 
 TEN = "".join(f"v{n} = {n}\n" for n in range(10))

@@ -42,6 +42,17 @@ async def test_events_come_back_as_written_and_are_published_once_stored(journal
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
 
 
+async def test_an_event_that_comes_as_the_session_closes_leaves_no_task(journal):
+    await journal.sessions()  # it connects
+    before, loop = asyncio.all_tasks(), asyncio.get_running_loop()
+    late = ev.Notice(run="s", text="late")
+    async with journal.drive("s", lambda _: loop.call_soon(writer.append, late)) as writer:
+        writer.append(opened("s"))
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert asyncio.all_tasks() <= before
+
+
 async def test_events_that_nobody_awaits_are_committed_too(journal):
     arrived = asyncio.Event()
     async with journal.drive("s", lambda event: arrived.set()) as writer:

@@ -52,9 +52,8 @@ def rank(entries: Sequence[Entry], query: str, limit: int) -> list[int]:
         }
         for at, weight in hits.items():
             scores[at] += weight * math.log(1 + len(texts) / len(hits))
-    return sorted((at for at, score in enumerate(scores) if score), key=lambda at: -scores[at])[
-        :limit
-    ]
+    matches = (at for at, score in enumerate(scores) if score)
+    return sorted(matches, key=lambda at: -scores[at])[:limit]
 
 
 def _terms(query: str) -> list[str]:

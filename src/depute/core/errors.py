@@ -9,6 +9,10 @@ class UsageError(DeputeError):
     """Wrong usage or settings. The command line exits with status 2."""
 
 
+class Conflict(UsageError):
+    """A name is taken, or an agent or a setting changed since it was read."""
+
+
 class JournalError(DeputeError):
     """The journal cannot be read or written, so no further work may start."""
 

@@ -30,7 +30,7 @@ class Inheritance(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
 
 
 # Gives the variable's value for the run that the current task works for. Tasks hand it down, and
-# `workspace.process.spawn` reads it, so no way of starting a program can forget it.
+# `workspace.programs.process.spawn` reads it, so no way of starting a program can forget it.
 bequest: ContextVar[Callable[[], str] | None] = ContextVar("bequest", default=None)
 
 

@@ -4,6 +4,15 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+MAX_IMAGE = 3_750_000  # 5 MB in base64, the lowest limit among providers
+_IMAGES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF87a": "image/gif",
+    b"GIF89a": "image/gif",
+    b"RIFF": "image/webp",
+}
+
 
 class Usage(Struct, frozen=True, gc=False):
     input_tokens: int = 0  # includes the cached ones
@@ -28,6 +37,12 @@ class Usage(Struct, frozen=True, gc=False):
 class Image(Struct, frozen=True):
     media_type: str
     data: bytes
+
+
+def image_type(start: bytes) -> str | None:
+    """Known by its content, since a provider refuses a request with a mislabelled image."""
+    kind = next((kind for magic, kind in _IMAGES.items() if start.startswith(magic)), None)
+    return None if kind == "image/webp" and start[8:12] != b"WEBP" else kind
 
 
 class ToolCall(Struct, frozen=True, gc=False):

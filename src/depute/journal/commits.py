@@ -105,6 +105,7 @@ class Committer:
             self._wake.set_result(None)
 
     def close(self) -> None:
+        self._pending.clear()  # its writers are closed, and must not start the task again
         if self._timer is not None:
             self._timer.cancel()
         if self._task is not None:

@@ -20,10 +20,8 @@ from depute.models.providers import Endpoint, number
 WINDOW = 32_768  # more costs gigabytes of memory
 TEMPERATURE = 0.2  # low, for well-formed calls; at 0 small models repeat themselves
 STALL_SECONDS = 1800.0  # a processor reads a long prompt slowly
-ALTERNATIVES = (
-    "Set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY, "
-    "or pass --model local/FILE.gguf or --model ollama/NAME."
-)
+KEYS = "ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY"
+ALTERNATIVES = f"Set {KEYS}, or pass --model local/FILE.gguf or --model ollama/NAME."
 
 
 class _Status(msgspec.Struct):
@@ -46,8 +44,7 @@ class LocalServer:
         notify: Callable[[str], None],
     ) -> None:
         if problem := missing_extra("local", "A local model"):
-            keys = "ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY"
-            raise UsageError(f"{problem} For a hosted one, set {keys}.")
+            raise UsageError(f"{problem} For a hosted one, set {KEYS}.")
         is_file = path.is_file()
         slashes = source.count("/")
         in_hub = slashes >= (2 if source.endswith(".gguf") else 1) and source[0] not in "./~"

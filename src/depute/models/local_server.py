@@ -62,9 +62,8 @@ def fetch(source: str, cache: str | None) -> str:
             )
         )
         files = pick([str(f.relative_to(folder)) for f in folder.rglob("*.gguf")], wanted)
-        if not (shards := re.search(r"-of-(\d{5})\.gguf$", files[0])) or len(files) == int(
-            shards[1]
-        ):
+        shards = re.search(r"-of-(\d{5})\.gguf$", files[0])
+        if not shards or len(files) == int(shards[1]):
             return str(folder / files[0])
     except (OSError, ValueError, Refused):
         pass

@@ -5,9 +5,8 @@ import re
 
 from depute.core.errors import UsageError
 from depute.core.files import load
-from depute.core.messages import Image
+from depute.core.messages import MAX_IMAGE, Image, image_type
 from depute.sdk.session import Session
-from depute.tools.files.read import MAX_IMAGE, image_type
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_IMAGES = 20

@@ -29,6 +29,12 @@ def _doc(text: str) -> Meta:
     return Meta(description=text)
 
 
+def _call_of(caller: Caller) -> tuple[Run, str]:
+    """The calling run, and `TURN.POSITION`, by which a replay finds what this call started."""
+    parent = cast(Run, caller)
+    return parent, f"{parent.record.turns}.{parent.position}"
+
+
 Check = Annotated[str | None, _doc("A command that must pass before it counts as done")]
 Isolated = Annotated[Isolation | None, _doc("Work in a private copy, merged back at the end")]
 Schema = Annotated[dict[str, Any] | None, _doc("JSON Schema that its answer must fit")]
@@ -57,8 +63,7 @@ class Agent(Tool[AgentArguments]):
         self._offer, self._one_offs = offer, one_offs
 
     def prepare(self, arguments: AgentArguments, caller: Caller) -> Action:
-        parent = cast(Run, caller)
-        key = f"{parent.record.turns}.{parent.position}"
+        parent, key = _call_of(caller)
         if not arguments.prompt.strip():
             raise ToolError("The prompt is empty. Say what the subagent is to do.")
         if not 0 <= (arguments.attempts or 0) <= MAX_ATTEMPTS:
@@ -125,8 +130,7 @@ class AgentMap(Tool[MapArguments]):
         self._offer = offer
 
     def prepare(self, arguments: MapArguments, caller: Caller) -> Action:
-        parent = cast(Run, caller)
-        key = f"{parent.record.turns}.{parent.position}"
+        parent, key = _call_of(caller)
         if "{item}" not in arguments.prompt:
             raise ToolError("The prompt needs {item}, where each item goes.")
         if bool(arguments.items) == bool(arguments.glob):
@@ -188,8 +192,7 @@ class AgentControl(Tool[ControlArguments]):
         self._offer = offer
 
     def prepare(self, arguments: ControlArguments, caller: Caller) -> Action:
-        parent = cast(Run, caller)
-        key = f"{parent.record.turns}.{parent.position}"
+        parent, key = _call_of(caller)
 
         async def run(permit: Permit) -> Outcome:
             if arguments.action == "find":

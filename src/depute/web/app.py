@@ -14,9 +14,9 @@ from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from depute.core.errors import DeputeError, JournalError, UsageError
+from depute.core.errors import Conflict, DeputeError, JournalError, UsageError
 from depute.core.text import one_line
-from depute.sdk.agents.manager import Conflict, UnknownAgent
+from depute.sdk.agents.manager import UnknownAgent
 from depute.web.channel import Channels
 from depute.web.driver import Driver
 from depute.web.guard import Guard, refusal
@@ -57,7 +57,7 @@ def build_app(site: Site, driver: Driver, channels: Channels, hosts: Iterable[st
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"][1:] or first["loc"]))
+        where = str((first["loc"][1:] or first["loc"])[0])  # the rest may name a Python type
         return refusal(HTTPException(422, f"{one_line(where)}: {first['msg']}."))
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 409)
     return refusal(HTTPException(status, str(error)))

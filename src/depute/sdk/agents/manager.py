@@ -21,7 +21,7 @@ from depute.agents.fields import field_of, is_field, read_fields
 from depute.agents.offer import near_names
 from depute.agents.writing import BLANK, with_changes
 from depute.core.agent import BUILTIN_PREFIX, name_key
-from depute.core.errors import UsageError
+from depute.core.errors import Conflict, UsageError
 from depute.core.files import write_atomic
 from depute.core.text import one_line
 from depute.sdk.agents.tables import AgentTables
@@ -32,10 +32,6 @@ from depute.sdk.settings.levels import Settings, load_settings
 Place = Literal["project", "user"]
 Fields = Mapping[str, Any]  # as in front matter; None removes a field
 _REQUIRED = ("name", "description", "prompt")
-
-
-class Conflict(UsageError):
-    """The name is taken, or the agent changed since it was read."""
 
 
 class UnknownAgent(UsageError):
@@ -226,10 +222,10 @@ class AgentManager:
     def _save(self, stored: Stored, path: str, text: str) -> Definition:
         old = stored.definition
         new = from_text(text, path, old.scope)
-        if name_key(new.spec.name) != name_key(old.spec.name):
+        if is_renamed := name_key(new.spec.name) != name_key(old.spec.name):
             self.check_free(new.spec.name)
         _write(path, text, files.read_bytes(path))
-        if name_key(new.spec.name) != name_key(old.spec.name):
+        if is_renamed:
             self._tables.rename(old, new.spec.name)
         return new
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from depute.core.config import Config
 from depute.core.grant import Grant
 from depute.core.workspace import Work
-from depute.policy.judge import Policy
+from depute.policy.paths import Roots
+from depute.policy.view import PathView
 from depute.workspace.folder import Folder
 
 
@@ -29,7 +30,7 @@ async def salvage(home: Path, env: Mapping[str, str], session: str, workspace: s
         return
     folder = session_folder(home, env, session, workspace)
     await folder.recover()
-    view = Policy("plan", (), root=workspace, user_home=None, sandboxed=bool).view(Grant())
+    view = PathView(Grant(), Roots(workspace, None))
     for place in (folder.store / "worktrees").glob(f"{session}*"):
         if folder.git.repository and (worktree := await folder.reopen(place.name, view)):
             work = Work(worktree.base, await worktree.snapshot(view))

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from depute.core.errors import UsageError
-from depute.sdk.agents.manager import Conflict
+from depute.core.errors import Conflict, UsageError
 from depute.sdk.history.audit import note_change
 from depute.sdk.settings.claude import mcp_servers
 from depute.sdk.settings.file import Table, changing, read_table, update_settings

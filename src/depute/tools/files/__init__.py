@@ -7,10 +7,8 @@ from depute.tools.files.edit import Edit, Write
 from depute.tools.files.move import Delete, Move
 from depute.tools.files.read import Read
 from depute.tools.files.search import Glob, Grep
-from depute.tools.files.sight import Sights, versions_after
+from depute.tools.files.sight import Sights
 from depute.workspace.folder import Folder
-
-__all__ = ["file_tools", "versions_after"]
 
 
 def file_tools(folder: Folder) -> list[Tool[Any]]:

@@ -4,23 +4,17 @@ import os
 import re
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from depute.core.errors import ToolError
 from depute.core.tool import Caller, Outcome, Place, Shown, Tool, View
-from depute.policy.grants import why_not
+from depute.policy.grants import why_not_named
 from depute.tools.files.sight import Sight, Sights
 from depute.workspace.folder import Folder
 
 A = TypeVar("A")
 
 MAX_PATH = 4096
-
-
-class _Reading(Tool[Any]):
-    """Stands for Read, to ask a grant about it."""
-
-    name = "Read"
 
 
 class FileTool(Tool[A]):
@@ -44,7 +38,7 @@ class FileTool(Tool[A]):
     def refuse(self, place: Place, caller: Caller, sight: Sight, why: str) -> Outcome:
         """Turn a change down, and show what the run has missed so that it can try again."""
         name = place.name
-        if why_not(caller.grant, _Reading()):
+        if why_not_named(caller.grant, "Read"):
             sight.see(0, len(sight.lines))
             text = f"{why} You may not read it. To go ahead regardless, send the call again."
             return Outcome(text, True, versions={name: sight.version})

@@ -13,7 +13,7 @@ from depute.core.text import clip, count
 from depute.core.tool import Action, Caller, Change, Intent, Outcome, Permit, Place
 from depute.policy.view import is_secret
 from depute.tools.files.base import FileTool, missing
-from depute.tools.files.read import PAGE_CHARACTERS, WHOLE
+from depute.tools.files.read import PAGE_CHARACTERS, SMALL, WHOLE
 from depute.tools.files.sight import ABSENT, CHANGED, GAP, SEEN, UNREAD, Sight
 from depute.workspace.textfile import compare, decode, encode_like
 
@@ -63,7 +63,7 @@ class _Rewriter(FileTool[A]):
                     text = f"{name} was deleted or moved since you saw it. Write makes it anew."
                     return Outcome(text, True, versions={name: ABSENT})
                 id = "" if data is None else self.sights.remember(data)
-                if len(data or b"") < 32_000:
+                if len(data or b"") < SMALL:
                     planned = plan(data, id)
                 else:
                     planned = await asyncio.to_thread(plan, data, id)

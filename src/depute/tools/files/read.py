@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from depute.core.errors import ToolError
 from depute.core.files import NotAFile, load
-from depute.core.messages import Image
+from depute.core.messages import MAX_IMAGE, Image, image_type
 from depute.core.text import count
 from depute.core.tool import Action, Caller, Intent, Outcome, Permit, Place, Shown
 from depute.tools.files.base import FileTool, missing, sayable
@@ -21,17 +21,8 @@ PAGE_CHARACTERS = 40_000
 LINE_CHARACTERS = 2000
 SMALL = 32_000  # bytes that are read without leaving the event loop
 WHOLE = 2 << 20  # a larger file is streamed, and gets no version
-MAX_IMAGE = 3_750_000  # 5 MB in base64, the lowest limit among providers
 MAX_NAMES = 200
 
-_IMAGES = {
-    b"\x89PNG\r\n\x1a\n": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF87a": "image/gif",
-    b"GIF89a": "image/gif",
-    b"RIFF": "image/webp",
-}
-_MAYBE_IMAGE = tuple(_IMAGES)
 _NUMBERS = [f"\n{number}|" for number in range(1, 257)]
 
 
@@ -91,7 +82,7 @@ class Read(FileTool[ReadArguments]):
         name = place.name
         if data is None:
             data = await asyncio.to_thread(load, place.real, WHOLE)
-        may_be_image = data is None or data.startswith(_MAYBE_IMAGE)
+        may_be_image = data is None or image_type(data)
         if may_be_image and (image := await asyncio.to_thread(_image, place, caller)):
             return image
         if data is None:
@@ -169,12 +160,6 @@ def _stream(place: Place, first: int) -> Iterator[str]:
 
 def _binary(place: Place) -> ToolError:
     return ToolError(f"{place.name} is a binary file of {os.path.getsize(place.real):,} bytes.")
-
-
-def image_type(start: bytes) -> str | None:
-    """Known by its content, since a provider refuses a request with a mislabelled image."""
-    kind = next((kind for magic, kind in _IMAGES.items() if start.startswith(magic)), None)
-    return None if kind == "image/webp" and start[8:12] != b"WEBP" else kind
 
 
 def _image(place: Place, caller: Caller) -> Outcome | None:

@@ -5,10 +5,9 @@ import base64
 import msgspec
 from mcp import types
 
-from depute.core.messages import Image
+from depute.core.messages import MAX_IMAGE, Image, image_type
 from depute.core.text import clip
 from depute.core.tool import Outcome
-from depute.tools.files.read import MAX_IMAGE, image_type
 
 MAX_RESULT = 30_000  # characters
 MAX_IMAGES = 4

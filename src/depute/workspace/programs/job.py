@@ -80,7 +80,7 @@ class Job:
         self._over.set()
         if not self.started.is_set():
             self.task.cancel()
-        await to_the_end(asyncio.ensure_future(asyncio.wait([self.task])))
+        await to_the_end(asyncio.wait([self.task]))
 
     async def _attend(self, child: process.Process) -> None:
         async with child:

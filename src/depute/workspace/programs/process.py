@@ -27,8 +27,18 @@ from depute.core.files import AnyPath, below
 from depute.core.inheritance import VARIABLE, bequest
 from depute.workspace.programs import reaper
 
-__all__ = ["DEVNULL", "PIPE", "STDOUT", "Finished", "Process", "run", "spawn", "without"]
-__all__ += ["if_killed", "installed"]
+__all__ = [
+    "DEVNULL",
+    "PIPE",
+    "STDOUT",
+    "Finished",
+    "Process",
+    "if_killed",
+    "installed",
+    "run",
+    "spawn",
+    "without",
+]
 
 GRACE = 0.4  # seconds between asking a program to end and killing it
 LINE_LIMIT = 64 << 20  # the longest line that `readline` returns
