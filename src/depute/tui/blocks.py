@@ -28,14 +28,15 @@ class Block:
 
     group = ""  # no blank line comes between two blocks of one group
     live = False  # it changes with the clock
-    _drawn: tuple[Look, list[Strip]] | None = None
+    _drawn: tuple[object, list[Strip]] | None = None
 
     def draw(self, look: Look) -> list[Strip]:
         raise NotImplementedError
 
     def lines(self, look: Look) -> list[Strip]:
-        if self.live or not self._drawn or self._drawn[0] != look:
-            self._drawn = look, self.draw(look)
+        occasion = look, self.live and ink.frame()
+        if not self._drawn or self._drawn[0] != occasion:
+            self._drawn = occasion, self.draw(look)
         return self._drawn[1]
 
     def changed(self) -> None:

@@ -30,8 +30,12 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, color_system="standard")
 
 
+def frame() -> int:
+    return int(time.time() / FRAME)
+
+
 def spinner() -> str:
-    return _SPINNER[int(time.time() / FRAME) % len(_SPINNER)]
+    return _SPINNER[frame() % len(_SPINNER)]
 
 
 def cut(text: str, width: int) -> str:
