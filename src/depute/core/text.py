@@ -29,6 +29,12 @@ def clip(text: str, limit: int, hint: str = "") -> str:
     return f"{text[:head]}\n[{len(text) - limit} characters cut{hint and '; '}{hint}]\n{tail}"
 
 
+def clipped(line: str) -> int:
+    """How many characters `clip` left out, if this line is its mark. Otherwise 0."""
+    mark = re.fullmatch(r"\[(\d{1,18}) characters cut(; .*)?\]", line)
+    return int(mark[1]) if mark else 0
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

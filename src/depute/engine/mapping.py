@@ -125,6 +125,7 @@ class Map:
         self._parent.show(replace(self.progress))
         width = min(len(self._items), self._parent.tree.limits.max_parallel)
         workers = [asyncio.create_task(worker()) for _ in range(width)]
+        self._parent.tree.maps[self.progress.map] = self
         try:
             for _ in self._items:
                 if isinstance(report := await ended.get(), Exception):
@@ -135,6 +136,7 @@ class Map:
                 workers.append(self._checking)
                 await asyncio.wait([self._checking])
         finally:
+            self._parent.tree.maps.pop(self.progress.map, None)
             left = list(self._live)
             self.stop(interrupted())
             for task in workers:

@@ -33,6 +33,7 @@ from depute.policy.judge import Policy
 
 if TYPE_CHECKING:
     from depute.engine.delivery.merge_queue import MergeQueue
+    from depute.engine.mapping import Map
 
 REPORT_TOKENS = 400  # the least of each report that the main agent must afford to read
 SHORTEST_SECRET = 8  # anything shorter is a placeholder, and would match ordinary text
@@ -61,6 +62,7 @@ class Tree:
         self.check_slots = asyncio.Semaphore(limits.max_checks)
         self.merge_queues: dict[Workspace, MergeQueue] = {}
         self.runs: dict[str, Run] = {}  # the live ones
+        self.maps: dict[str, Map] = {}  # likewise
         # By output schema: a type's own checks, which a schema cannot hold. They raise ValueError.
         self.validators: dict[str, Callable[[object], object]] = {}
         self.streaming = False  # somebody listens to deltas

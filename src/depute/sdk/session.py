@@ -235,8 +235,9 @@ class Session(Wiring):
         return Child(self._desk, live) if live else None
 
     def cancel(self, run: str) -> bool:
-        """Stop one run and everything below it. False if it is not running."""
-        if live := self._desk.tree.runs.get(run):
+        """Stop one run or map, and everything below it. False if it is not running."""
+        tree = self._desk.tree
+        if live := tree.runs.get(run) or tree.maps.get(run):
             live.stop(Halt("cancelled", "Cancelled by the user."))
         return bool(live)
 
