@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.command import command
-from support.folders import commit
+from support.folders import commit, sh
 
 TRUE = {"command": "true"}
 
@@ -25,6 +25,7 @@ TRUE = {"command": "true"}
         ("acp", {}, [], "needs a `command`"),
         ("acp", {"command": "no-such-agent --acp"}, [], "`no-such-agent` was not found"),
         ("acp", {"command": "DEBUG=1 true"}, [], "start it with `env`"),
+        ("acp", {"command": "env DEBUG=1 codex"}, [], "bin/codex is passed over"),
         ("acp", {"command": "/etc/passwd"}, [], "is not executable"),
         ("cursor", {}, [], "Install it from https://cursor.com/cli"),
         ("codex", {}, [], "bin/codex is passed over, since commands can change the workspace"),
@@ -82,9 +83,31 @@ async def test_a_program_in_the_home_folder(define, session, home):
     (home / "tool/part").touch()
     define("cursor", command="sh ~/tool/main.sh")
     async with session(mode="plan") as s:
-        assert "`[sandbox] readable` can show" in (await s.dispatch("outsider", "Go")).error
+        assert "`[sandbox] readable` can show more" in (await s.dispatch("outsider", "Go")).error
     async with session(mode="plan", settings={"sandbox": {"readable": ["~/tool"]}}) as s:
         assert (await s.dispatch("outsider", "Go")).text == "Hello"
+
+
+async def test_after_env_the_program_is_still_known_by_name(define, session, home, monkeypatch):
+    (home / "gemini").write_text('#!/bin/sh\necho "$LEVEL ${GEMINI_API_KEY:+keyed}" >&2; exit 3')
+    (home / "gemini").chmod(0o755)
+    monkeypatch.setenv("GEMINI_API_KEY", "key-0123456789")
+    define("acp", command="env LEVEL=loud ~/gemini --acp")
+    async with session(mode="plan") as s:
+        error = (await s.dispatch("outsider", "Go")).error
+    assert error == "gemini exited with status 3 before it answered. It said: loud keyed"
+
+
+async def test_a_virtual_environment_brings_its_python_wherever_that_is(define, session, home):
+    sh(home, "mkdir -p py/bin py/lib tool/bin; touch tool/pyvenv.cfg")
+    sh(home, f"cp /bin/sh py/bin/python3; ln -s {home}/py/bin/python3 tool/bin/python")
+    (home / "py/lib/answer").write_text(ANSWER)
+    (home / "tool/bin/agent").write_text(f"#!{home}/tool/bin/python\n. {home}/py/lib/answer")
+    (home / "tool/bin/agent").chmod(0o755)
+    define("cursor", command="~/tool/bin/agent")
+    async with session(mode="plan") as s:
+        report = await s.dispatch("outsider", "Go")
+    assert report.text == "Hello", report.error
 
 
 async def test_a_command_with_no_runtime_warns(define, project, capsys):
@@ -98,6 +121,7 @@ async def test_explain_and_doctor_state_the_terms(codex, define, project, capsys
     _, out = await command(capsys, "explain", "outsider", "-C", project)
     for part in ("do not pass depute's gate", "only when it ends", "Not applied: maxTurns"):
         assert part in out
+    assert "canSpawn" not in out
     assert "sandbox workspace-write" in out and "needs approval in ask mode" in out
     _, out = await command(capsys, "doctor", "-C", project)
     assert "✓ runtime   outsider: Codex (sandbox workspace-write" in out

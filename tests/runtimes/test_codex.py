@@ -9,7 +9,7 @@ import tempfile
 import pytest
 from support.codex import KEY, run_command
 from support.folders import commit, sh
-from support.provider import hang, refuse
+from support.provider import hang, refuse, responses_events, stream
 
 PATCH = "apply_patch <<'E'\n*** Begin Patch\n*** Add File: b.txt\n+b\n*** End Patch\nE"
 
@@ -183,6 +183,34 @@ async def test_a_cancel_ends_its_commands_and_keeps_what_it_changed_and_spent(
     assert report.status == "cancelled" and report.receipt.files_changed == ["a.txt"]
     assert report.receipt.commands[0].exit_code is None and report.usage.input_tokens == 100
     assert os.listdir(project) == ["a.txt"]
+
+
+async def test_it_is_stopped_once_it_has_spent_the_budget_and_goes_on_with_more(
+    codex, define, session
+):
+    define("codex")
+    offers = iter([True, False])
+
+    async def on_limit(reason):
+        return next(offers)
+
+    async def dear(request):
+        *_, completed = responses_events("", (), "", False)
+        completed["response"]["usage"]["input_tokens"] = 30_000
+        item = run_command("true") | {"call_id": f"call_{len(codex.raw)}"}
+        return stream([{"type": "response.output_item.done", "item": item}, completed])
+
+    async def dear_once_a_launch(request):
+        fresh = codex.bodies[-1]["input"][-1].get("role") == "user"
+        return await (dear if fresh else hang)(request)
+
+    codex.play(dear_once_a_launch)
+    async with session(mode="plan", max_tokens=25_000, on_limit=on_limit) as s:
+        report = await s.dispatch("outsider", "Go")
+        spent = s.budget.tokens.spent
+    assert report.status == "over_budget" and "50,000 tokens" in report.error
+    assert report.usage.tokens == spent == 60_040
+    assert "may be partly done" in codex.text(-1)
 
 
 async def test_a_refused_key_is_reported_with_the_remedy(codex, define, session):

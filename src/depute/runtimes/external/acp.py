@@ -44,7 +44,7 @@ class Acp(Program):
 
     @property
     def title(self) -> str:
-        return os.path.basename(self.agent.command[0]) if self.agent.command else "An ACP agent"
+        return os.path.basename(self.words[0]) if self.words else "An ACP agent"
 
     @property
     def setting(self) -> str:

@@ -149,21 +149,23 @@ class Codex(Program):
                     case _ if kind != "turn.started":
                         relay.skip(kind)
 
-    def salvage(self, state: str, relay: Relay) -> None:
-        """The stream names no model, and no usage unless all went well. Its own log has both."""
-        with suppress(OSError):
-            os.rmdir(self._litter)
-        total = Usage()
-        for path in _logs(state, relay.session) if relay.session else ():
+    def logged(self, state: str, session: str | None) -> tuple[Usage, str | None]:
+        """The stream names no model, and no usage until all has gone well."""
+        total, model = Usage(), None
+        for path in _logs(state, session) if session else ():
             with suppress(OSError), open(path, "rb") as log:
                 for line in log:
                     with suppress(AttributeError, LookupError, TypeError, ValueError):
                         if b'"type":"turn_context"' in line[:200]:
-                            relay.model = str(msgspec.json.decode(line)["payload"]["model"])
+                            model = str(msgspec.json.decode(line)["payload"]["model"])
                         elif b'"type":"token_count"' in line[:200]:
                             info = msgspec.json.decode(line)["payload"]["info"]
                             total = _usage(info["total_token_usage"])
-        relay.usage = relay.usage if relay.usage.tokens else total
+        return total, model
+
+    def tidy(self) -> None:
+        with suppress(OSError):
+            os.rmdir(self._litter)
 
     def usage_since(self, before: Usage, reported: Usage) -> Usage:
         return Usage(

@@ -1,8 +1,10 @@
 """What depute must know of each kind of external program."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile
 from typing import ClassVar
 
 from msgspec import Struct
@@ -78,12 +80,24 @@ class Program:
         """Return once it has answered. Any other ending raises Failed or Halt."""
         raise NotImplementedError
 
-    def salvage(self, state: str, relay: Relay) -> None:
-        """Tidy up, and fill in what its stream left out. It runs in a thread, after the end."""
+    def logged(self, state: str, session: str | None) -> tuple[Usage, str | None]:
+        """The usage and the model in its own files, which its stream may lack. Runs in a thread."""
+        return Usage(), None
+
+    def tidy(self) -> None:
+        """After it has ended."""
 
     def usage_since(self, before: Usage, reported: Usage) -> Usage:
         """This launch's share. Some programs report totals for the whole conversation."""
         return reported
+
+    @property
+    def words(self) -> Sequence[str]:
+        """Its `command` from the program on, without a leading `env NAME=VALUE`."""
+        if (words := self.agent.command)[:1] != ("env",):
+            return words
+        rest = tuple(dropwhile(re.compile(r"\w+=").match, words[1:]))
+        return rest if rest and not rest[0].startswith("-") else words
 
     def in_home(self, path: str) -> str:
         """Empty, if the path is in a home folder and the session has none."""

@@ -103,6 +103,8 @@ async def _as_external(it: Explanation, outfitter: Outfitter, agent: AgentSpec) 
     it.available, it.runtime_terms = it.reason is None, ahead.terms or None
     if not ahead.refusal:
         why = f"It runs in {agent.runtime}, which is given nothing like this tool."
+        # No change to its definition would give it these.
+        it.missing = [Missing(m.tool, why) if m.tool[:5] == "Agent" else m for m in it.missing]
         it.missing += [Missing(tool, why) for tool in it.tools if tool not in ahead.tools]
         it.tools = [tool for tool in it.tools if tool in ahead.tools]
         it.read_only, it.mcp_servers, it.skills = not ahead.writes, [], []
