@@ -132,6 +132,22 @@ async def test_words_come_before_the_reply_ends(editor, model):
         assert ui.text()[-2:] == ["First", ", then more."]
 
 
+async def test_replies_stay_apart_and_the_cost_is_the_whole_trees(editor, model):
+    async def after_the_parent_has_spoken(request):
+        while "Started." not in ui.text():
+            await asyncio.sleep(0.01)
+        return "Found."
+
+    model.on("Top", agent("Find", background=True), "Started.", "It is found.")
+    model.on("Find", after_the_parent_has_spoken)
+    model.usage = lambda request: (1000, 20)
+    async with editor() as ui:
+        await ui.say("Top")
+    assert "".join(ui.text()) == "Started.\n\nIt is found."
+    *_, last = (each for each in ui.updates if each.session_update == "usage_update")
+    assert last.used == 1020 and last.cost.amount == pytest.approx(4 * 0.0011)
+
+
 async def test_permissions_and_modes(editor, model, project):
     def write(name):
         return call("Write", file_path=name, content="text")

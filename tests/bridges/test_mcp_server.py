@@ -119,6 +119,15 @@ async def test_progress_cancellation_and_approvals(served, model, project, era):
         assert (await use(client, "status", id=running["id"]))["status"] == "cancelled"
 
 
+async def test_with_nobody_to_ask_the_text_names_the_flag(served, model):
+    model.on("Write", call("Write", file_path="a.txt", content="x"), "I could not.")
+    async with served() as client:
+        task = {"subagent_type": "general", "prompt": "Write {item}"}
+        for tool, more in (("dispatch", {}), ("map", {"items": [1, 2]})):
+            [text] = (await client.call_tool(tool, task | more)).content
+            assert text.text.count("Denied Write:") == 1 and "--mode edit" in text.text
+
+
 async def test_null_leaves_an_argument_out(served, model):
     model.on("Task", "Fine.")
     nulls = dict.fromkeys(("description", "attempts", "background", "tools"))

@@ -112,13 +112,17 @@ async def test_a_shared_mcp_server_follows_each_caller(model, session, project):
 async def test_depute_as_a_runtime_stands_in_for_its_run(model, session, need):
     need("bwrap", "apt-get install bubblewrap")
     model.on(".*Deeper", call("Agent", subagent_type="plan", prompt="Below"), "Refused.")
-    path = f"PYTHONPATH={os.path.dirname(depute.__path__[0])}"
-    own = "env", path, "DEPUTE_HOME=/tmp/inner", "OPENAI_API_KEY=k", f"OPENAI_BASE_URL={model.url}"
+    own = "env", "DEPUTE_HOME=/tmp/inner", "OPENAI_API_KEY=k", f"OPENAI_BASE_URL={model.url}"
     command = *own, sys.executable, "-m", "depute", "acp", "--model", "openai/scripted"
     inner = LEAD | {"can_spawn": False, "runtime": "acp", "command": command}
-    async with session(mode="bypass", agents=[inner]) as s:
+    source = {"sandbox": {"readable": [os.path.dirname(depute.__path__[0])]}}  # it may be in /tmp
+    model.usage = lambda request: (1000, 20)
+    prices = {"model_info": {"acp:default": {"input_usd": 1.0, "output_usd": 5.0}}}
+    async with session(mode="bypass", agents=[inner], settings=source | prices) as s:
         report = await s.dispatch("lead", "Deeper")
+        spent = s.budget.usd.spent
     assert report.status == "completed", report.error
+    assert report.usage.tokens == 2040 and spent == pytest.approx(0.0022)
     assert "No subagent can be started" in model.requests[-1].last and not model.sent("Below")
 
 

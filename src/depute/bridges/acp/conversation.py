@@ -39,7 +39,7 @@ class Conversation:
 
     async def open(self) -> None:
         session = await self._exits.enter_async_context(self.session)
-        self._updates = Updates(session.id, str(session.settings.workspace))
+        self._updates = self._fresh_updates()
         self._sender = asyncio.create_task(self._send_all())
         self._exits.callback(self._sender.cancel)
         session.subscribe(self._hear, deltas=True)
@@ -54,7 +54,7 @@ class Conversation:
             raise UsageError("The session is still working.")
         async with History(settings.home, settings.env) as history:
             past = await history.journal.events(session.id, below=True)
-        self._updates = Updates(session.id, str(settings.workspace))
+        self._updates = self._fresh_updates()
         for event in past:
             self._hear(event, replayed=True)
         await self._settle()
@@ -83,6 +83,10 @@ class Conversation:
     def tell(self, update: Any) -> None:
         if not self._sender.done():  # else the session is closed, and a prompt would wait for ever
             self._outbox.put_nowait(update)
+
+    def _fresh_updates(self) -> Updates:
+        session, workspace = self.session, str(self.session.settings.workspace)
+        return Updates(session.id, workspace, lambda: session.model.info.context_window)
 
     def _hear(self, event: ev.Event, replayed: bool = False) -> None:
         for update in self._updates.of(event, replayed):

@@ -4,7 +4,7 @@ The top agent's words stream, and each of its calls is a tool call. So is each s
 depth, with its progress and then its report. A map is one call, however many items it has.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -13,7 +13,7 @@ from acp import schema
 from depute.bridges.acp.content import KINDS, announced, arguments_of, text, verbatim
 from depute.bridges.wording import progress_line, question
 from depute.core import events as ev
-from depute.core.messages import Reply, ToolCall
+from depute.core.messages import Reply, ToolCall, Usage
 from depute.core.report import Report
 from depute.core.text import one_line
 from depute.engine.digest import doubts, facts
@@ -22,11 +22,13 @@ from depute.tools.todo import TodoArguments
 
 
 class Updates:
-    def __init__(self, session: str, workspace: str) -> None:
-        self._top, self._workspace = session, workspace
+    def __init__(self, session: str, workspace: str, window: Callable[[], int]) -> None:
+        self._top, self._workspace, self._window = session, workspace, window
+        self._context, self._spent = 0, Usage()
         self._board = Board()
         self._turn = 0
         self._streamed = False  # the reply under way has come as deltas
+        self._gap = ""  # an editor would run two replies together if no call came between them
         self._calls: dict[str, ToolCall] = {}  # the top agent's unanswered ones, by id
         self._unstarted: dict[str, str] = {}  # their tools' names, until the gate lets them run
         self._known: set[str] = set()  # the ids that the editor has been told of
@@ -45,6 +47,8 @@ class Updates:
             yield from self._of_top(event, replayed)
         elif activity and "-" not in event.run:  # an item of a map, or a run below one
             yield from self._of_child(event, activity, replayed)
+        if isinstance(event, ev.Replied | ev.Spent):
+            yield from self._usage(event, replayed)
 
     def leftovers(self) -> Iterator[Any]:
         """End the calls that a stop or a crash left open."""
@@ -58,7 +62,7 @@ class Updates:
                 yield schema.UserMessageChunk(session_update=kind, content=text(event.text))
             case ev.Delta():
                 self._streamed |= not event.thinking
-                yield said(event.text, event.thinking)
+                yield said(event.text, thinking=True) if event.thinking else self._say(event.text)
             case ev.Notice() if not replayed:
                 self._streamed &= not event.retry
                 yield said(f"\n\n[{one_line(event.text, 300)}]\n\n", thinking=not event.retry)
@@ -70,7 +74,34 @@ class Updates:
             case ev.CallFinished() if (call := self._id(event)) in self._calls:
                 yield from self._answered(call, event)
             case ev.RunFinished():
-                self._streamed = False
+                self._streamed, self._gap = False, ""
+
+    def _say(self, words: str) -> Any:
+        gap, self._gap = self._gap, ""
+        return said(gap + words)
+
+    def _usage(self, event: ev.Replied | ev.Spent, replayed: bool) -> Iterator[Any]:
+        """Of the whole tree. A depute above charges it to its own budget."""
+        usage = event.reply.usage if isinstance(event, ev.Replied) else event.usage
+        self._spent += usage
+        if event.run == self._top and isinstance(event, ev.Replied):
+            self._context = usage.tokens
+        if replayed or usage == Usage():
+            return
+        counts = schema.Usage(
+            total_tokens=usage.tokens,
+            input_tokens=usage.input_tokens,
+            cached_read_tokens=usage.cached_tokens,
+            output_tokens=usage.output_tokens,
+        )
+        yield schema.SessionUpdateTokenUsage(session_update="token_usage", usage=counts)
+        usd = self._spent.usd
+        yield schema.UsageUpdate(
+            session_update="usage_update",
+            used=self._context,
+            size=self._window(),
+            cost=None if usd is None else schema.Cost(amount=usd, currency="USD"),
+        )
 
     def _id(self, event: ev.CallStarted | ev.CallFinished) -> str:
         """Also the id of the child that the call starts, if it does."""
@@ -80,7 +111,8 @@ class Updates:
         if replayed and reply.thinking:
             yield said(reply.thinking, thinking=True)
         if reply.text and not self._streamed:
-            yield said(reply.text)
+            yield self._say(reply.text)
+        self._gap = "\n\n" if reply.stop == "end" and not reply.calls else ""
         self._turn += 1
         self._streamed = False
         self._calls = {f"{self._top}.{self._turn}.{at}": it for at, it in enumerate(reply.calls)}

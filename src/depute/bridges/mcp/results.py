@@ -26,7 +26,8 @@ def result(text: str, data: Any = None, failed: bool = False) -> types.CallToolR
 
 
 def of_report(report: Report, offset: int = 0) -> types.CallToolResult:
-    return result(digest(report, offset, fetch=FETCH), report, report.status != "completed")
+    lines = [digest(report, offset, fetch=FETCH), *_refusals([report])]
+    return result("\n".join(lines), report, report.status != "completed")
 
 
 def of_batch(batch: Batch, offset: int = 0) -> types.CallToolResult:
@@ -43,8 +44,15 @@ def of_batch(batch: Batch, offset: int = 0) -> types.CallToolResult:
         "next_offset": after if after < len(ordered) else None,
     }
     lines = [f"Map {batch.id}: {batch.status}. {one_line(batch.error or '', 2000)}".strip()]
-    lines.append(map_digest(ordered[offset:], MAP_TEXT, FETCH))
+    lines += [map_digest(ordered[offset:], MAP_TEXT, FETCH), *_refusals(ordered[offset:])]
     return result("\n".join(lines), data, batch.status != "completed")
+
+
+def _refusals(reports: Sequence[Report]) -> list[str]:
+    """The user sees nothing of depute but this, and a reason names the flag that would allow it."""
+    runs = (run for report in reports for run in report.walk())
+    reasons = {denial.tool: denial.reason for run in runs for denial in run.receipt.denied}
+    return [f"Denied {one_line(f'{tool}: {why}', 500)}" for tool, why in reasons.items()][:5]
 
 
 def _first_page(reports: Sequence[Report]) -> Sequence[Report]:
