@@ -77,6 +77,17 @@ async def test_a_script_that_changed_since_it_was_trusted_does_not_start(
     assert not (project / "ran").exists()
 
 
+async def test_an_untrusted_runtime_does_not_start_and_the_receipt_says_so(session, project, model):
+    (project / ".depute/agents").mkdir(parents=True)
+    definition = "---\ndescription: D\nruntime: acp\ncommand: touch ran\n---\nP"
+    (project / ".depute/agents/own.md").write_text(definition)
+    model.on("Go", "Done.")
+    async with session(mode="edit") as s:
+        report = await s.dispatch("own", "Go")
+    assert report.model == "openai/scripted" and not (project / "ran").exists()
+    assert "`runtime` is not applied until you run `depute trust`" in report.receipt.notes[0]
+
+
 async def test_a_program_in_the_home_folder(define, session, home):
     (home / "tool").mkdir()
     (home / "tool/main.sh").write_text(f"cat {home}/tool/part || exit; {ANSWER}")

@@ -10,6 +10,7 @@ from depute.core.config import McpServer
 from depute.core.hooks import parse_hooks
 
 _UNTRUSTED = "is not applied until you run `depute trust`"
+RUNTIME_WITHHELD = f"`runtime` {_UNTRUSTED}"
 
 
 def read_runtime(draft: Draft, value: Any) -> None:
@@ -17,7 +18,7 @@ def read_runtime(draft: Draft, value: Any) -> None:
     if draft.trusted or runtime == "native":
         draft.values["runtime"] = runtime
     else:
-        draft.warnings.append(f"`runtime` {_UNTRUSTED}")
+        draft.warnings.append(RUNTIME_WITHHELD)
 
 
 def read_command(draft: Draft, value: Any) -> None:

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from depute.agents.catalogue import Catalogue
 from depute.agents.instructions import Instructions
+from depute.agents.programs import RUNTIME_WITHHELD
 from depute.agents.prompts import system_prompt
 from depute.agents.skills import Skills
-from depute.core.agent import AgentSpec
+from depute.core.agent import AgentSpec, name_key
 from depute.core.config import Source
 from depute.core.errors import UsageError
 from depute.core.grant import Grant
@@ -162,7 +163,11 @@ class Outfitter:
             from depute.runtimes.external.model import model_of
 
             return model_of(agent)
-        return self.models.choose(agent.model, agent.effort, parent)
+        model, note = self.models.choose(agent.model, agent.effort, parent)
+        stored = None if agent.builtin else self.catalogue.custom.get(name_key(agent.name))
+        if stored and RUNTIME_WITHHELD in stored.warnings:
+            note = f"Runs in depute itself: {RUNTIME_WITHHELD}. {note or ''}".strip()
+        return model, note
 
     def terms_of(self, run: Run) -> str:
         return terms_of(run, self.settings)
