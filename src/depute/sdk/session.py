@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from itertools import islice
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
@@ -25,6 +25,7 @@ from depute.sdk import options
 from depute.sdk.batch import Batch, Started
 from depute.sdk.child import Child, typed
 from depute.sdk.feed import Listener
+from depute.sdk.keywords import MapKeywords, SendKeywords, StartKeywords
 from depute.sdk.settings.merge import merge
 from depute.sdk.wiring import Wiring
 from depute.tools.delegation import matching_files, one_off
@@ -37,7 +38,7 @@ class Session(Wiring):
 
     # Asking
 
-    async def run(self, prompt: str = "", **how: Any) -> Report:
+    async def run(self, prompt: str = "", **how: Unpack[SendKeywords]) -> Report:
         """Send the top agent a message, as `send` does, and wait until the whole tree is done."""
         return await (await self.send(prompt, **how)).own()
 
@@ -71,7 +72,7 @@ class Session(Wiring):
         return Child(desk, desk.say(briefing(task), tuple(images), owed), output)
 
     async def dispatch(
-        self, subagent_type: str | None = None, prompt: str = "", **how: Any
+        self, subagent_type: str | None = None, prompt: str = "", **how: Unpack[StartKeywords]
     ) -> Report:
         """Run one subagent. It takes the arguments of `start`. A failure is a report too."""
         return await (await self.start(subagent_type, prompt, **how)).own()
@@ -143,7 +144,7 @@ class Session(Wiring):
         await self._writer.committed()
 
     async def start_map(
-        self, subagent_type: str, prompt: str, items: Iterable[object], **how: Any
+        self, subagent_type: str, prompt: str, items: Iterable[object], **how: Unpack[MapKeywords]
     ) -> Batch:
         """Start a map and return its handle. It takes the arguments of `map`."""
         return await Batch.start(
