@@ -82,3 +82,33 @@ async def test_a_limit_offers_as_much_again(model, terminal):
         await user.see("limit of 1 agents", "y allow as much again")
         await user.press("y")
         await user.see("✓ explorer Job 2", "● Done")
+
+
+async def test_a_message_that_starts_with_an_answers_letter_is_typing(
+    writer, terminal, project, monkeypatch
+):
+    monkeypatch.setattr("depute.tui.approval.ALONE", 600)
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("y yes")
+        await user.type("also this")
+        await user.see("❯ also this", "Tab answer it")
+    assert not (project / "a.txt").exists()
+    assert not load_settings(project).config.permissions.allow
+
+
+async def test_what_always_allows_stays_in_view_of_a_long_diff(writer, terminal):
+    writer("line\n" * 100)
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("1 + line", "PgDn scroll", "Always allows: Edit(./a.txt)", "y yes")
+        assert "NOT ALL SHOWN" not in user.screen
+
+
+@pytest.mark.parametrize("cut", [True, False])
+async def test_a_diff_that_is_cut_says_so_without_scrolling(writer, terminal, cut):
+    writer(("x" * 59 + "\n") * 5000 if cut else "[5 characters cut]\n")
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("   1 + ", "y yes", "ask mode")
+        assert ("characters are cut. A yes approves them too." in user.screen) == cut

@@ -149,3 +149,39 @@ async def test_the_tree_folds_a_large_map_to_the_items_that_need_a_look(model, t
         assert "explorer a" not in user.screen
         await user.pick("×10")
         await user.see("├ ✓ explorer a", "└ ✓ explorer j")
+
+
+async def test_cancelling_a_map_also_stops_the_items_that_have_not_started(model, terminal):
+    items = [*"abcdefghij"]
+    model.on(
+        "Go", call("AgentMap", subagent_type="explorer", prompt="Do {item}", items=items), "Done"
+    )
+    model.on("Do", hang)
+    model.on("Do a", "ok")
+    async with terminal(max_parallel=2) as user:
+        await user.send("Go")
+        await model.until("Do", 3)
+        await user.see("2 subagents, 7 queued")
+        await user.press("ctrl+t")
+        await user.pick("×10", "c")
+        await user.see("● Done", "■ explorer ×10", "1/10 · 9 not done")
+    assert len(model.sent("Do")) == 3
+
+
+async def test_quitting_asks_while_children_work_and_they_resume_as_interrupted(model, terminal):
+    model.on("Go", agent("Look", background=True), "Started")
+    model.on("Look", hang)
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("In the background: 1 subagent")
+        await user.send("/quit")
+        await user.see("Agents are still working")
+        await user.press("n")
+        await user.gone("Agents are still working")
+        assert user.session.busy
+    model.on("Look", "Found")
+    async with terminal(session=user.session.id) as user:
+        await user.see("Ctrl+R carries on")
+        assert "interrupted" in user.line("■ explorer Look")
+        await user.press("ctrl+r")
+        await user.see("✓ explorer Look")

@@ -208,3 +208,21 @@ async def test_without_a_terminal_it_says_what_to_do(cli):
         done = await cli(*options)
         assert done.status == 2
         assert "needs a terminal" in done.err and "depute run" in done.err
+
+
+async def test_no_escape_sequence_reaches_the_terminal_through_the_input(
+    model, terminal, session, project
+):
+    (project / "note\x1b]0;title\x07.txt").touch()
+    (project / "notes\u3000.md").touch()
+    model.on("", "ok")
+    async with session() as earlier:
+        await earlier.run("From a \x1b[31mlog\r\nfile")
+    async with terminal() as user:
+        await user.until(lambda: user.app.composer.past)
+        await user.press("up")
+        assert user.app.composer.text == "From a log\nfile"
+        await user.press("ctrl+c")
+        await user.type("@note")
+        await user.see("notes")
+        assert len(user.app.completion.suggestions) == 1

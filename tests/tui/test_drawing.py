@@ -53,3 +53,16 @@ def test_a_long_reply_loses_no_line_between_its_pieces(text):
 def test_a_wide_table_wraps_instead_of_cutting():
     lines = markdown(f"| a | b |\n|---|---|\n| {'x' * 70} | y |", 40)
     assert "".join(line.text for line in lines).count("x") == 70
+
+
+def test_a_diff_gives_no_line_numbers_that_a_cut_has_made_wrong():
+    patch = "@@ -1,9 +1,9 @@\n-a\n[40 characters cut]\n--- b\n+c\n@@ -20 +20 @@\n+d\n"
+    lines = [line.text for line in ink.diff(patch, 40)]
+    assert lines == [
+        "   1 - a",
+        "[40 characters cut]",
+        "     - -- b",
+        "     + c",
+        "   ⋮",
+        "  20 + d",
+    ]

@@ -55,7 +55,7 @@ class Terminal(App[None]):
         self.arguments = arguments
         self.keyboard = Keyboard(self)
         self.composer: Composer = Composer(self.keyboard.press)
-        self.approvals: Approvals = Approvals(lambda: bool(self.composer.text), self.composer.take)
+        self.approvals: Approvals = Approvals(self.composer)
         talk = Conversation(arguments, self.approvals)
         self.conversation: Conversation = talk
         self.completion: Completion = Completion(
@@ -196,7 +196,7 @@ class Terminal(App[None]):
         return self.approvals.paint(width, room, len(self.conversation.session.pending_approvals))
 
     def _paint_activity(self, width: int) -> list[Strip]:
-        return status.activity(self.conversation, self._flashed, width)
+        return status.activity(self.conversation, self._flashed, self.view.expanded, width)
 
     def _paint_foot(self, width: int) -> list[Strip]:
         return self.completion.paint(width) or status.status_bar(self.conversation, width)

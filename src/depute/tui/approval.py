@@ -3,37 +3,51 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from textual import events
 from textual.strip import Strip
 
 from depute.core.events import Answer, ApprovalAsked
-from depute.core.text import one_line, visible
+from depute.core.text import clipped, one_line, visible
 from depute.engine.approvals import Decision
 from depute.tui import ink
-from depute.tui.ink import BOLD, DIM, DOUBT
+from depute.tui.composer import Composer
+from depute.tui.ink import BAD, BOLD, DIM, DOUBT
 
 QUIET = 1.0  # seconds without typing before a key can be an answer
 GLANCE = 0.3  # seconds that a question shows first: nobody reads it faster
+ALONE = 0.25  # seconds after a letter in which another one makes both the start of a word
+TERMS = 3  # lines of reason and rules that stay in view while the rest scrolls
 
 _ANSWERS: dict[str, Answer] = {"y": "once", "a": "always", "ctrl+s": "session", "n": "no"}
+
+
+class Drawing(NamedTuple):
+    body: list[Strip]  # it scrolls
+    pinned: list[Strip]
 
 
 class Asking:
     """One question, and the future that takes its answer."""
 
-    def __init__(self, title: str, draw: Callable[[int], list[Strip]], keys: dict[str, str]):
+    def __init__(self, title: str, draw: Callable[[int], Drawing], keys: dict[str, str]):
         self.title, self.draw, self.keys = title, draw, keys
         self.decision: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
         self.shown_at: float | None = None
         self.chosen = False  # the user turned to it with Tab
         self.top = 0
-        self.lines: tuple[int, list[Strip]] = 0, []  # drawn for this width
+        self.width, self.drawing = 0, Drawing([], [])
+
+    def answer(self, decision: Decision) -> None:
+        if not self.decision.done():
+            self.decision.set_result(decision)
 
 
 class Approvals:
-    def __init__(self, has_draft: Callable[[], bool], take_draft: Callable[[], str]) -> None:
-        self._has_draft, self._take_draft = has_draft, take_draft
+    def __init__(self, composer: Composer) -> None:
+        self._composer = composer
+        self._held: tuple[str, asyncio.TimerHandle] | None = None  # a letter, and its answer
         self.queue: list[Asking] = []
         self._typed_at = 0.0
         self._room = 1
@@ -48,7 +62,8 @@ class Approvals:
 
     async def go_on(self, reason: str) -> bool:
         keys = {"y": "allow as much again", "n": "stop here"}
-        asking = Asking("The budget is used up", lambda width: ink.prose(reason, width), keys)
+        title = "The budget is used up"
+        asking = Asking(title, lambda width: Drawing(ink.prose(reason, width), []), keys)
         return (await self._ask(asking)).answer != "no"
 
     async def _ask(self, asking: Asking) -> Decision:
@@ -74,10 +89,19 @@ class Approvals:
         if not self.queue or (shown_at := self.queue[0].shown_at) is None:
             return False
         ready = max(shown_at + GLANCE, self._typed_at + QUIET)
-        return self.queue[0].chosen or (not self._has_draft() and (at or time.monotonic()) > ready)
+        return self.queue[0].chosen or (
+            not self._composer.text and (at or time.monotonic()) > ready
+        )
 
     def press(self, event: events.Key) -> bool:
         """Whether the key was for the question."""
+        if self._held and event.is_printable and event.character:
+            letter, timer = self._held
+            if event.character != letter:
+                timer.cancel()
+                self._held = None
+                self._composer.put(letter)
+            return event.character == letter
         if not self.queue or (asking := self.queue[0]).shown_at is None or asking.decision.done():
             return False
         key, listens = event.key, self.listens(event.time)
@@ -87,31 +111,43 @@ class Approvals:
         if key == "tab":
             paused = event.time > max(asking.shown_at, self._typed_at) + GLANCE
             asking.chosen = paused and not asking.chosen
-        elif key in steps and len(asking.lines[1]) > self._room:
+        elif key in steps and len(asking.drawing.body) > self._room:
             asking.top += steps[key]
         elif key == "ctrl+n":
-            asking.decision.set_result(Decision("no", self._take_draft().strip()))
+            asking.answer(Decision("no", self._composer.take().strip()))
+        elif listens and key in asking.keys and len(key) == 1 and not asking.chosen:
+            self._hold(asking, event.key)
         elif listens and (key in asking.keys or key == "escape"):
-            asking.decision.set_result(Decision(_ANSWERS.get(key, "no")))
+            asking.answer(Decision(_ANSWERS.get(key, "no")))
         else:
             return False
         return True
+
+    def _hold(self, asking: Asking, letter: str) -> None:
+        """Or a message that starts with "also" would allow something for good."""
+
+        def answer() -> None:
+            self._held = None
+            asking.answer(Decision(_ANSWERS[letter.lower()]))
+
+        self._held = letter, asyncio.get_running_loop().call_later(ALONE, answer)
 
     def paint(self, width: int, height: int, waiting: int) -> list[Strip]:
         if not self.queue:
             return []
         asking, inner = self.queue[0], width - 2
         asking.shown_at = asking.shown_at or time.monotonic()
-        if asking.lines[0] != inner:
-            asking.lines = inner, asking.draw(inner)
+        if asking.width != inner:
+            asking.width, asking.drawing = inner, asking.draw(inner)
         keys = [(key.title() if len(key) > 1 else key, does) for key, does in asking.keys.items()]
-        if self._has_draft() and not asking.chosen:
+        if self._composer.text and not asking.chosen:
             keys = [("Tab", "answer it"), ("Ctrl+N", "refuse, with your text as the reason")]
         foot = ink.key_hints(keys, inner)
-        if not (self.listens() or self._has_draft()):
+        if not (self.listens() or self._composer.text):
             foot = [ink.row(inner, ("…", DIM))]
-        body = asking.lines[1]
-        self._room = room = max(2, height - len(foot) - 3)
+        body, foot = asking.drawing.body, asking.drawing.pinned + foot
+        room = max(3, height - len(foot) - 2)
+        self._room = room = room - (len(body) > room)  # a line says that there is more
         asking.top = top = max(0, min(asking.top, len(body) - room))
         shown = body[top : top + room]
         if len(body) > room:
@@ -123,15 +159,19 @@ class Approvals:
         return [ink.BLANK, *ink.behind([head, *shown, *foot], bar, bar)]
 
 
-def _request(request: ApprovalAsked, width: int) -> list[Strip]:
-    """All of it, wrapped and never cut."""
+def _request(request: ApprovalAsked, width: int) -> Drawing:
+    """All that the request holds, wrapped. If that is not the whole change, it says so."""
     summary, preview = visible(request.summary), visible(request.preview)
     lines = ink.verbatim(summary, width, BOLD) if summary and summary != preview else []
-    if request.tool in ("Edit", "Write") and preview.startswith("--- "):
+    if preview.startswith("--- ") and request.tool in ("Edit", "Write"):
         lines += ink.diff(preview, width, names=False)
     elif preview:
         lines += ink.verbatim(preview, width, "" if lines else BOLD)
-    lines += ink.prose(visible(request.reason), width, DIM)
+    terms = ink.prose(visible(request.reason), width, DIM)
     if request.rules:
-        lines += ink.prose(f"Always allows: {visible(', '.join(request.rules))}", width, DIM)
-    return lines
+        terms += ink.prose(f"Always allows: {visible(', '.join(request.rules))}", width, DIM)
+    drawing = Drawing(lines, terms) if len(terms) <= TERMS else Drawing(lines + terms, [])
+    if missing := sum(map(clipped, preview.split("\n"))):
+        said = f"NOT ALL SHOWN: {missing:,} characters are cut. A yes approves them too."
+        drawing.pinned.extend(ink.prose(said, width, f"reverse {BAD}"))
+    return drawing

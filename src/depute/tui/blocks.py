@@ -146,7 +146,7 @@ class Call(Block):
         if self.patch:
             names = [change.path for change in self.changes] != [self.summary]
             patch = ink.diff(clip(self.patch, KEPT * 5), width, names)
-            body = body if self.tool == "Bash" else []
+            body = [*body, ink.row(width, ("It changed:", ""))] if self.tool == "Bash" else []
             body += ink.shortened(patch, FULL if look.expanded else DIFF, width, _more(look))
         bar = "  │ ", DIM
         return [ink.row(look.width, *self.heading()), *ink.behind(body, bar, bar)]

@@ -12,7 +12,7 @@ from depute.core import events as ev
 from depute.core.labels import cost_label, duration_label, short_number, status_mark
 from depute.core.report import Report
 from depute.core.text import clip, count, one_line
-from depute.engine.digest import doubts, some
+from depute.engine.digest import STOPPED, doubts, some
 from depute.sdk.activity import Activity, map_line
 from depute.tui import ink
 from depute.tui.blocks import Block, Call, Look
@@ -65,20 +65,23 @@ class Child(Branch):
         self.steps: list[Call] = []
         self.report: Report | None = None
         self.problems: list[str] = []
+        self._resumable = False
 
     @property
     def status(self) -> str:
         if self.live:
             return "queued" if self.activity.doing == "queued" else "running"
-        return self.report.status if self.report else "interrupted"
+        if not self.report or (self.report.status == "cancelled" and self._resumable):
+            return "interrupted"
+        return self.report.status
 
     def restart(self, activity: Activity) -> None:
         activity.usage, activity.calls = self.activity.usage, self.activity.calls
         self.activity, self.live, self.report, self.problems = activity, True, None, []
         self.changed()
 
-    def finish(self, report: Report | None) -> None:
-        self.live, self.report = False, report
+    def finish(self, report: Report | None, resumable: bool = True) -> None:
+        self.live, self.report, self._resumable = False, report, resumable
         if report:
             self.problems = doubts(report)
             said = report.status == "cancelled" or (
@@ -154,6 +157,7 @@ class Fanout(Branch):
     def __init__(self, plan: ev.MapPlanned, parent: Branch | None) -> None:
         super().__init__(f"{plan.run}.{plan.key}", parent)
         self._agent = one_line(plan.task.agent.name, 24)
+        self.task = one_line(plan.task.prompt, 2000)
         self.unfolded = False  # the tree shows all its items
         self.progress = ev.MapProgress(map=self.id, total=len(plan.items))
         self._troubled: dict[Child, None] = {}
@@ -171,6 +175,7 @@ class Fanout(Branch):
         """Count an item that ended, or with -1 one that starts again."""
         self.progress.done += sign
         self.progress.failed += sign * (child.status != "completed")
+        self.progress.stopped += sign * (child.status in ("interrupted", *STOPPED))
         self._troubled.pop(child, None)
         if sign > 0 and child.problems:
             self._troubled[child] = None
@@ -179,12 +184,15 @@ class Fanout(Branch):
     def headline(self, width: int) -> Strip:
         progress = self.progress
         mark: Part = (ink.spinner(), ACCENT)
+        ended = progress.done - progress.stopped
         if not self.live:
+            failed, stopped = progress.failed + self.unstarted, progress.stopped + self.unstarted
+            progress = replace(progress, failed=failed, stopped=stopped)
             mark = ("!", DOUBT) if self._troubled else ("✓", GOOD)
-            if progress.failed or self.unstarted:
+            if failed:
                 mark = ("✗", BAD) if self._troubled else ("■", DIM)
         length = 24 if width >= WIDE else 12
-        filled = length * progress.done // max(progress.total, 1)
+        filled = length * ended // max(progress.total, 1)
         estimates = self.live and progress.done  # of the whole cost, which needs a first item
         line = map_line(progress) if estimates else map_line(replace(progress, total=progress.done))
         return ink.row(
@@ -193,7 +201,7 @@ class Fanout(Branch):
             (f" {self._agent} ×{progress.total:,} ", BOLD),
             ("━" * filled, mark[1]),
             ("─" * (length - filled), DIM),
-            (f" {progress.done:,}/{progress.total:,}", ""),
+            (f" {ended:,}/{progress.total:,}", ""),
             (line[line.index(" ") :], DIM),
         )
 

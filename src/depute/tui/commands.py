@@ -55,7 +55,8 @@ async def _help(app: Terminal) -> None:
 
 
 async def _quit(app: Terminal) -> None:
-    app.exit()
+    if await sessions.may_leave(app):
+        app.exit()
 
 
 BUILT_IN: dict[str, tuple[str, Callable[[Terminal], Awaitable[None]]]] = {

@@ -8,6 +8,7 @@ from msgspec import Struct
 from rich.cells import cell_len
 from textual.strip import Strip
 
+from depute.core.text import printable
 from depute.sdk.attachments import SUFFIXES, mention
 from depute.tui import ink
 from depute.tui.ink import ACCENT, DIM
@@ -54,7 +55,9 @@ class Completion:
         word = found[0] if found else ""
         if word != self.word or afresh:
             self.word, self._at, self._moved = word, 0, False
-            self.suggestions = self._suggest(word)[:MOST] if word else []
+            # A name with control characters cannot be typed, so it cannot be completed either.
+            typable = (each for each in self._suggest(word) if printable(each.text) == each.text)
+            self.suggestions = list(islice(typable, MOST))
 
     def dismiss(self) -> None:
         self.suggestions = []
@@ -79,6 +82,8 @@ class Completion:
         ]
 
     def _suggest(self, word: str) -> list[Suggestion]:
+        if not word:
+            return []
         query = word[1:].removeprefix('"').lower()
         if word[0] == "/":
             commands = self._commands()

@@ -27,6 +27,11 @@ _ACTIONS = {
 ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
 
 
+def _plain(text: str) -> str:
+    """A TextArea writes what it holds to the terminal as it is."""
+    return printable(re.sub(r"\r\n?", "\n", text))
+
+
 class Editor(TextArea):
     """`intercept` sees each key first, and says whether it took it."""
 
@@ -44,7 +49,7 @@ class Editor(TextArea):
     """
 
     def __init__(self, intercept: Callable[[events.Key], bool], text: str = "") -> None:
-        super().__init__(printable(text), highlight_cursor_line=False)
+        super().__init__(_plain(text), highlight_cursor_line=False)
         self._intercept = intercept
         self.cursor_blink = False
 
@@ -64,7 +69,7 @@ class Editor(TextArea):
     def on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        self.put(self.pasted(printable(re.sub(r"\r\n?", "\n", event.text))))
+        self.put(self.pasted(_plain(event.text)))
 
     def pasted(self, text: str) -> str:
         return text
@@ -90,7 +95,7 @@ class Composer(Editor):
 
     @property
     def recalled(self) -> bool:
-        return bool(self._back) and self.message == self.past[-self._back]
+        return bool(self._back) and self.message == _plain(self.past[-self._back])
 
     @property
     def before_cursor(self) -> str:
@@ -109,6 +114,7 @@ class Composer(Editor):
         return text
 
     def show(self, text: str) -> None:
+        text = _plain(text)
         self.load_text(text if len(text) <= PASTE_CHARACTERS else self.pasted(text))
         self.move_cursor(self.document.end)
 

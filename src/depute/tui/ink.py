@@ -15,7 +15,7 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from depute.core.text import count, printable
+from depute.core.text import clipped, count, printable
 
 Part = tuple[str, str]  # text, and its style
 
@@ -88,7 +88,7 @@ def verbatim(text: str, width: int, style: str = "") -> list[Strip]:
     return [
         Strip([Segment(piece, pen)])
         for line in printable(text).expandtabs(4).split("\n")
-        for piece in chop_cells(line, max(width, 4)) or [""]
+        for piece in ([line] if cell_len(line) <= width else chop_cells(line, max(width, 4)))
     ]
 
 
@@ -96,12 +96,14 @@ def diff(patch: str, width: int, names: bool = True) -> list[Strip]:
     """A unified diff, with line numbers, and with `names` each file under its own."""
     lines: list[Strip] = []
     old = new = old_left = new_left = 0
+    adrift = False  # in a hunk whose start was cut, so that its numbers are unknown
     for text in patch.removesuffix("\n").split("\n"):
         sign = text[:1]
-        if (old_left or new_left) and sign in ("+", "-", " "):
+        if (adrift or old_left or new_left) and sign in ("+", "-", " "):
             style = {"+": GOOD, "-": "red", " ": ""}[sign]
             body = behind(verbatim(text[1:], width - 7, style), (f"{sign} ", style))
-            lines += behind(body, (f"{old if sign == '-' else new:>4} ", DIM))
+            number = "" if adrift else old if sign == "-" else new
+            lines += behind(body, (f"{number:>4} ", DIM))
             if sign != "+":
                 old, old_left = old + 1, old_left - 1
             if sign != "-":
@@ -109,14 +111,19 @@ def diff(patch: str, width: int, names: bool = True) -> list[Strip]:
         elif hunk := re.match(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", text):
             if old or new:
                 lines += verbatim("   ⋮", width, DIM)
-            old, old_left, new, new_left = (int(number or 1) for number in hunk.groups())
+            old, old_left, new, new_left = (int(group or 1) for group in hunk.groups())
+            adrift = False
+        elif clipped(text):
+            lines += verbatim(text, width, f"reverse {BAD}")
+            adrift = True
         elif header := re.match(r'diff --git "?a/(.*?)"? "?b/', text):
-            old = new = 0
+            old = new = old_left = new_left = 0
+            adrift = False
             if names:
                 lines += [BLANK] * bool(lines) + verbatim(header[1], width, BOLD)
         elif header := re.match(r"(new|deleted) file mode 100644$", text):
             lines += verbatim(f"{header[1]} file", width, DIM)
-        elif not text.startswith(("--- ", "+++ ", "index ")):
+        elif adrift or not text.startswith(("--- ", "+++ ", "index ")):
             lines += verbatim(text, width, DIM)
     return lines
 

@@ -126,7 +126,8 @@ class Keyboard:
             self._leave("Ctrl+C")
 
     def _leave(self, key: str) -> None:
-        if self._app.flash(f"Press {key} again to leave"):
+        stopping = "stop the agents and " * self._app.conversation.session.busy
+        if self._app.flash(f"Press {key} again to {stopping}leave"):
             self._app.exit()
 
     def typed_ahead(self, event: events.Key | events.Paste) -> bool:

@@ -46,12 +46,14 @@ def welcome(session: Session, width: int) -> list[Strip]:
     ]
 
 
-def activity(conversation: Conversation, flash: str, width: int) -> list[Strip]:
+def activity(conversation: Conversation, flash: str, expanded: bool, width: int) -> list[Strip]:
     """One line, so that the conversation does not jump when work starts."""
     story, session = conversation.story, conversation.session
     live = [each for run, each in story.board.live.items() if run != story.root]
     queued = sum(each.doing == "queued" for each in live)
-    children = count(len(live) - queued, "subagent") + f", {queued:,} queued" * bool(queued)
+    children = count(len(live) - queued, "subagent")
+    if queued := queued + story.unstarted:
+        children += f", {queued:,} queued"
     parts: list[Part] = []
     if flash:
         parts = [(flash, DOUBT)]
@@ -69,7 +71,7 @@ def activity(conversation: Conversation, flash: str, width: int) -> list[Strip]:
         failed = story.ending and story.ending.report.status == "failed"
         parts = [("Ctrl+R", f"bold {ACCENT}"), (" retries" if failed else " carries on", DIM)]
         parts += [(" · F2 changes the model", DIM)] * bool(failed)
-    return [ink.row(width, *parts)]
+    return [ink.row(width, *parts, right=[("Ctrl+O folds", DIM)] * expanded)]
 
 
 def status_bar(conversation: Conversation, width: int) -> list[Strip]:

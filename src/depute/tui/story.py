@@ -35,6 +35,11 @@ class Story:
         self._answer: Answer | None = None  # that is streaming
         self._undelivered: list[Said] = []
 
+    @property
+    def unstarted(self) -> int:
+        """Items that maps have yet to come to."""
+        return sum(fanout.unstarted for fanout in self._maps.values() if fanout.live)
+
     def add(self, block: Block) -> None:
         self.blocks.append(block)
         self.version += 1
@@ -111,7 +116,8 @@ class Story:
                 self.add(said)
                 self._work(True, event.at)
             case ev.Prompted(child=str(run)) if run in self.children:
-                self._bring_down(self.children[run])
+                if self.children[run].status != "interrupted":  # that is no news to the user
+                    self._bring_down(self.children[run])
             case ev.Delivered():
                 self._delivered()
             case ev.Phase():
@@ -179,7 +185,7 @@ class Story:
         elif child and isinstance(event, ev.Prompted):
             child.task = child.task or event.text[:2000]
         elif child and isinstance(event, ev.RunFinished):
-            child.finish(event.report)
+            child.finish(event.report, event.resumable)
             if isinstance(child.parent, Fanout):
                 child.parent.tally(child, 1)
 

@@ -64,7 +64,7 @@ async def _offer_trust(app: Terminal, unbidden: bool) -> None:
         if unbidden and not shown:
             return
     title, answer = "Trust this project?", None
-    about = "Its settings need no trust now. If that changes, the trust lapses."
+    about = "It has no hooks, servers or looser settings. If it gains any, the trust lapses."
     if shown:
         about = "Its hooks, servers and runtimes run as you. If they change, the trust lapses."
     blocks: list[Block] = [Note(f"Trust lets {settings.workspace} use:", "")]

@@ -84,14 +84,17 @@ async def clear(app: Terminal) -> None:
     await _switch(app, None)
 
 
-async def _switch(app: Terminal, session: str | None) -> bool:
-    talk = app.conversation
+async def may_leave(app: Terminal) -> bool:
+    if not app.conversation.session.busy:
+        return True
     question = "Agents are still working. Stop them? You can resume this conversation later."
-    if talk.session.busy and not await app.ask(
-        Confirm("Leave this conversation", question, "stop")
-    ):
+    return bool(await app.ask(Confirm("Leave this conversation", question, "stop")))
+
+
+async def _switch(app: Terminal, session: str | None) -> bool:
+    if not await may_leave(app):
         return False
-    await talk.open(session)
+    await app.conversation.open(session)
     app.view.follow()
     return True
 

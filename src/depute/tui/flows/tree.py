@@ -43,7 +43,7 @@ def _keys(branch: Branch) -> Keys:
     if not isinstance(branch, Child):
         keys = {"enter": "fewer items" if branch.listed() is branch.below else "all items"}
         keys = keys if len(branch.below) > FEW_ITEMS else {}
-        return keys | ({"c": "cancel its running items"} if branch.live else {})
+        return keys | ({"c": "cancel"} if branch.live else {})
     keys = {"enter": "transcript"}
     if branch.live or not (branch.parent and branch.parent.parent):
         keys["m"] = "message"
@@ -57,7 +57,8 @@ def _keys(branch: Branch) -> Keys:
 def _details(branch: Branch) -> str:
     if isinstance(branch, Fanout):
         waiting = "are queued" if branch.live else "did not start"
-        return f"{branch.unstarted:,} of its items {waiting}." if branch.unstarted else ""
+        rest = f"{branch.unstarted:,} of its items {waiting}.\n" * bool(branch.unstarted)
+        return rest + branch.task
     assert isinstance(branch, Child)
     said = "; ".join(branch.problems) or " ".join(branch.task.split())
     return f"{branch.id} · {branch.spec.model}\n{said}"
@@ -69,15 +70,12 @@ async def _act(app: Terminal, key: str, branch: Branch) -> str:
     try:
         if isinstance(branch, Fanout) and key == "enter":
             branch.unfolded = not branch.unfolded
-        elif not isinstance(branch, Child):
-            for item in branch.below:
-                session.cancel(item.id)
+        elif key == "c" or not isinstance(branch, Child):
+            session.cancel(branch.id)
         elif key == "enter":
             await _transcript(app, branch)
         elif key == "m":
             await _message(app, branch)
-        elif key == "c":
-            session.cancel(branch.id)
         elif key == "b" and not session.background(branch.id):
             return "Nobody is waiting for it."
         elif key == "d":
