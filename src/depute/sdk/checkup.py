@@ -15,7 +15,7 @@ from depute.core.text import count
 from depute.models.registry import DEFAULT_LOCAL, TIERS, Models
 from depute.sdk.history.sessions import History
 from depute.sdk.settings.levels import Settings
-from depute.workspace.programs.process import run
+from depute.workspace.programs.process import installed, run
 from depute.workspace.sandbox import sandbox_problem
 
 _HOSTED = "Set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or OPENROUTER_API_KEY"
@@ -88,8 +88,14 @@ def _sandbox(settings: Settings) -> Finding:
 
 
 async def _git(settings: Settings) -> Finding:
+    program = installed("git", settings.env, settings.workspace)
+
     async def git(*arguments: str) -> str | None:
-        done = await run(["git", *arguments], cwd=settings.workspace, env=settings.env, timeout=10)
+        if not program:
+            return None
+        done = await run(
+            [program, *arguments], cwd=settings.workspace, env=settings.env, timeout=10
+        )
         return None if done.returncode else done.stdout.decode(errors="replace").strip()
 
     try:
