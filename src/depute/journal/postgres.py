@@ -32,6 +32,9 @@ _SETTINGS = {
     "tcp_keepalives_count": "3",
 }
 _SHARED_SCHEMA = """
+-- A run's descendants are a range of ids, whatever the database's language.
+ALTER TABLE events ALTER run TYPE TEXT COLLATE "C";
+ALTER TABLE runs ALTER id TYPE TEXT COLLATE "C";
 -- Who may write. `seq` is the last event that this pen stored.
 CREATE TABLE pens (
     name TEXT PRIMARY KEY, session TEXT NOT NULL, run TEXT, token TEXT UNIQUE, seq BIGINT NOT NULL

@@ -251,7 +251,9 @@ def _subtree(run: str, name: str) -> tuple[str, tuple[Any, ...]]:
     session = session_of(run := column(run))
     if run == session:
         return "session = ?", (session,)
-    return f"session = ? AND substr({name} || '.', 1, ?) = ?", (session, len(run) + 1, f"{run}.")
+    # The range is for the index. "/" follows ".", and only a map's "-" comes before it.
+    test = f"session = ? AND {name} >= ? AND {name} < ? AND substr({name} || '.', 1, ?) = ?"
+    return test, (session, run, f"{run}/", len(run) + 1, f"{run}.")
 
 
 def _literal(text: str) -> str:
