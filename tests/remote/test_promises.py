@@ -11,12 +11,13 @@ import msgspec
 import pytest
 from aiohttp import web
 from support.fleet import said, stored, until
-from support.folders import sh, shelf
+from support.folders import commit, sh, shelf
 from support.scripted import agent, call, hang
 from support.stack import sql
 
 from depute.core import events as ev
 from depute.core.errors import DeputeError
+from depute.runtimes.remote.temporal import Scheduler
 
 LEAD = {"name": "lead", "description": "Leads", "prompt": "Lead.", "can_spawn": True}
 
@@ -75,6 +76,20 @@ async def test_changes_come_back_through_the_check_and_the_merge(
     assert sh(project, "git status --short; cat b.txt") == " D a.py\n?? b.txt\ngood\n"
     assert (await cli("undo", report.id)).status == 0
     assert sh(project, "git status --short") == ""
+
+
+async def test_ignore_rules_from_outside_the_workspace_hold_on_a_worker(
+    fleet, model, project, home, cli
+):
+    await fleet.start("w")
+    commit(project, "mkdir -p app/web; echo 1 >app/web/b.py; echo /app/web/top >.gitignore")
+    sh(project, "echo web/near >app/.gitignore; echo own >.git/info/exclude; echo old >app/web/top")
+    sh(home, "mkdir -p .config/git; printf global >.config/git/ignore")
+    model.on("Build", call("Bash", command="echo new | tee top near own global b.py"), "Done")
+    options = "--agent", "general", "--mode", "edit", "-C", project / "app/web", "--json"
+    report = (await cli("run", "Build", "--remote", *options)).json
+    assert (report["status"], report["receipt"]["files_changed"]) == ("completed", ["b.py"])
+    assert sh(project / "app/web", "ls; cat *") == "b.py\ntop\nnew\nold\n"
 
 
 async def test_a_grant_holds_inside_the_workers_own_ceiling(fleet, model, project, session):
@@ -250,6 +265,29 @@ async def test_with_no_worker_the_caller_is_told_and_can_resume(fleet, model, se
     await fleet.start("w")
     async with session(session=s.id, settings={"remote": {"patience": 60}}) as s:
         assert (await s.resume()).children[0].text == "Looked"
+
+
+async def test_a_worker_that_has_stopped_listening_may_finish_its_run(
+    fleet, model, session, monkeypatch
+):
+    await fleet.start("w")
+    told, looks, claims = [], [], []
+
+    async def unheard(scheduler):
+        await until(lambda: claims)
+        looks.append(DeputeError("No worker is listening."))
+        return looks[-1]
+
+    async def after_three_looks(request):
+        await until(lambda: len(looks) >= 3)
+        return "Looked"
+
+    monkeypatch.setattr(Scheduler, "problem", unheard)
+    model.on("Look", after_three_looks)
+    async with remote(session, settings={"remote": {"patience": 0.5}}, notify=told.append) as s:
+        s.subscribe(lambda event: claims.extend(said([event], "Claimed")))
+        assert (await s.dispatch("explorer", "Look")).text == "Looked"
+    assert "No worker is listening." in told
 
 
 async def test_sigterm_lets_a_run_end_and_moves_a_slow_one_on(fleet, model, database, session):

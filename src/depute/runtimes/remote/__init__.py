@@ -7,10 +7,12 @@ between, `engine.work.work`, is handed to a worker. The two speak through the jo
     caller.py       the caller's tree, whose runs mirror what workers record
     handoff.py      the caller's side of one handoff
     visit.py        the worker's side of it
+    lookout.py      the caller's watch for a queue without workers
     checkpoints.py  the worker's writer, which commits files together with the calls that made them
     site.py         what a worker keeps of a session
     live.py         streamed text and other events that are never stored
     parcels.py      files and terms, on their way through the database
+    surroundings.py the ignore rules from outside the workspace
     purse.py        the budget, in the database
     temporal.py     who does which handoff, and who takes over
 """

@@ -23,7 +23,8 @@ from depute.policy.grants import is_read_only, why_not_named
 from depute.runtimes.remote import notes
 from depute.runtimes.remote.handoff import hand_off
 from depute.runtimes.remote.live import Hearer
-from depute.runtimes.remote.parcels import Parcels
+from depute.runtimes.remote.lookout import Lookout
+from depute.runtimes.remote.parcels import Parcels, Snapshots
 from depute.runtimes.remote.purse import SharedPurse
 from depute.runtimes.remote.temporal import Scheduler
 
@@ -101,6 +102,8 @@ class CallerTree(Tree):
         self._known = past[-1].seq if past else 0  # what the records were replayed from
         self._records: dict[str, Record] = {}  # that a worker may add to
         self._live_events = Hearer(self._turns_of, self.publish)
+        self.lookout = Lookout(sender.scheduler, sender.warn, self._any_taken)
+        self.snapshots = Snapshots()
 
     @property
     def rules(self) -> notes.Rules:
@@ -120,7 +123,7 @@ class CallerTree(Tree):
         return super().restart(record, parent, self._placed(spec))
 
     def attach(self, record: Record, parent: Run | None) -> Run:
-        self.writer.hear = self._hear
+        self.writer.hear, self.writer.on_failure = self._hear, lambda _: self._wake_all()
         self.journal.store.hearers[self.writer.session] = self._live_events.hear
         self._records |= {each.spec.id: each for each in _unfinished(record)}
         run, spec = super().attach(record, parent), record.spec
@@ -166,6 +169,13 @@ class CallerTree(Tree):
             run.root, self.runs[run.id] = parent.root, run
             if kit := getattr(parent, "kit", None):  # by which `Child.status` knows that it runs
                 run.kit = kit
+
+    def _any_taken(self) -> bool:
+        return any(state.worker for state in self.handoffs.values())
+
+    def _wake_all(self) -> None:
+        for run in self.runs.values():
+            run.wake()
 
     def _turns_of(self, run: str) -> int | None:
         return self.runs[run].record.turns if run in self.runs else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from time import monotonic
 from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
@@ -19,14 +18,12 @@ from depute.engine.host import Kit
 from depute.engine.loop import MAX_OBJECTIONS
 from depute.engine.run import Run
 from depute.runtimes.remote import notes
-from depute.runtimes.remote.temporal import Unreachable
 from depute.workspace.folder import Folder
 
 if TYPE_CHECKING:
     from depute.runtimes.remote.caller import FarRun
 
 LAST_WORDS = 5.0  # seconds for which a run that is stopped waits for its worker
-LONG_WAIT = 10.0  # seconds after which the user hears that no worker has taken anything
 
 
 async def hand_off(run: Run) -> None:
@@ -70,7 +67,6 @@ class _Handoff:
         run, tree = self._run, self._tree
         with run.clock_paused(ancestors=False):
             self._kit = await self._sender.kit(run)
-            await tree.purse.sync()
             self._inherited = run.id in tree.handoffs
             if self._inherited:  # its worker has carried on without a caller
                 run.relay(tree.rules)
@@ -79,7 +75,7 @@ class _Handoff:
         self._state = state = tree.handoffs[run.id]
         forget = tree.mirror(run)
         try:
-            await tree.writer.committed()
+            await asyncio.gather(tree.purse.sync(), tree.writer.committed())
             await self._attend()
         finally:
             for task in self._answering.values():
@@ -97,8 +93,8 @@ class _Handoff:
             worktree = cast(Worktree, run.workspace)
             untouched = Work(worktree.base, worktree.base)
             work = await work_so_far(run, worktree) if run.record.turns else untouched
-        else:  # unlike a worktree, this needs no repository
-            tree = await cast(Folder, run.workspace).changes.snapshot(run.view)
+        else:
+            tree = await self._tree.snapshots.take(cast(Folder, run.workspace), run.view)
             work = Work(tree, tree)
         await parcels.send_snapshot(work.tree)
         forked = run.record.parent if run.spec.fork_at is not None else None
@@ -117,8 +113,8 @@ class _Handoff:
         ]
 
         async def next_change() -> None:
-            await asyncio.wait([run.changed(), *helpers], return_when=asyncio.FIRST_COMPLETED)
             self._tree.writer.check()
+            await asyncio.wait([run.changed(), *helpers], return_when=asyncio.FIRST_COMPLETED)
             for task in helpers:
                 if task.done() and not state.returned:
                     raise Halt("failed", str(task.exception()), resumable=True)
@@ -139,22 +135,12 @@ class _Handoff:
             await asyncio.gather(*helpers, return_exceptions=True)
 
     async def _watch_workers(self) -> None:
-        """Tell the user when nobody works, and raise once that has lasted too long."""
-        scheduler, began = self._sender.scheduler, monotonic()
-        states = self._tree.handoffs.values()
+        """Raise once nobody has been there to work for too long."""
+        state, scheduler = self._state, self._sender.scheduler
         while True:
-            await asyncio.sleep(1)
-            self._run.wake()  # a journal that has failed wakes nobody
-            if problem := await scheduler.problem():
-                self._sender.warn(str(problem))
-                needed = not (self._state.worker and isinstance(problem, Unreachable))
-                if (
-                    needed
-                    and monotonic() > max(scheduler.fine_at, began) + scheduler.config.patience
-                ):
-                    raise problem
-            elif monotonic() > began + LONG_WAIT and not any(state.worker for state in states):
-                self._sender.warn("No worker has taken the work yet: all are busy, or gone.")
+            problem = await self._tree.lookout.lasting_problem()
+            if not (state.worker and await scheduler.may_be_at_work(self._run.id, state.sent.id)):
+                raise problem
 
     def _answer_questions(self) -> None:
         runs = self._tree.runs

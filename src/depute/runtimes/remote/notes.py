@@ -14,12 +14,14 @@ from depute.core.report import Status
 from depute.core.tool import Intent
 from depute.core.workspace import Work
 from depute.engine.halt import Halt
+from depute.runtimes.remote.surroundings import Surroundings
 
 
 class Setup(Struct, frozen=True, kw_only=True):
     """What a worker needs of the caller's settings. It holds no key, address or MCP setting."""
 
     workspace: str
+    surroundings: Surroundings
     user_home: str | None
     limits: Limits
     models: Tiers

@@ -4,14 +4,17 @@ A tree travels as a git pack of the objects that an earlier tree, its basis, lac
 """
 
 import asyncio
-from collections.abc import Callable
-from hashlib import sha256
+from collections.abc import Callable, Sequence
+from hashlib import sha1, sha256
+from time import monotonic
 from typing import Any, TypeVar
 
 import msgspec
 
 from depute.core.errors import WorkspaceError
+from depute.core.tool import View
 from depute.journal.store import Store
+from depute.workspace.folder import Folder
 from depute.workspace.threads import offload
 from depute.workspace.versions.git import Git
 
@@ -20,8 +23,31 @@ T = TypeVar("T")
 MAX_PACK = 512 << 20
 _UNPACKED = 1 << 20  # a smaller pack becomes loose objects, since many packs slow git down
 _PUT = "INSERT INTO parcels VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-_GET = "SELECT body FROM parcels WHERE session = ? AND name = ?"
-_BASIS = "SELECT basis FROM parcels WHERE session = ? AND name = ?"
+_GET = "SELECT body FROM parcels WHERE session = ? AND name = ANY(?)"
+# A pack and the next ones that it builds on.
+_CHAIN = """WITH RECURSIVE chain (session, name, basis, size, step) AS (
+        SELECT session, name, basis, length(body), 1 FROM parcels WHERE session = ? AND name = ?
+        UNION ALL SELECT p.session, p.name, p.basis, length(p.body), step + 1
+        FROM chain c JOIN parcels p ON (p.session, p.name) = (c.session, c.basis) WHERE step < 32
+    ) SELECT name, basis, size FROM chain ORDER BY step"""
+
+
+class Snapshots:
+    """Readers that wait for a snapshot at the same time share one. It needs no repository."""
+
+    def __init__(self) -> None:
+        self._taking = asyncio.Lock()
+        self._of: tuple[Folder, View] | None = None
+        self._began, self._tree = 0.0, ""
+
+    async def take(self, folder: Folder, view: View) -> str:
+        asked = monotonic()
+        async with self._taking:
+            if self._of != (folder, view) or self._began <= asked:
+                began = monotonic()
+                self._tree = await folder.changes.snapshot(view)
+                self._of, self._began = (folder, view), began
+            return self._tree
 
 
 class Parcels:
@@ -74,24 +100,47 @@ class Parcels:
         if tree in self._here:
             return
         async with self._receiving:
-            chain: list[str] = []
-            wanted: str | None = tree
-            while wanted and wanted not in self._here:
-                chain.append(wanted)
-                wanted = await _field(self._store, _BASIS, self._session, wanted)
-            for name in reversed(chain):
-                pack = await _field(self._store, _GET, self._session, name)
-                small = len(pack) < _UNPACKED
-                command = ("unpack-objects", "-q") if small else ("index-pack", "--stdin")
-                await offload(self._into, *command, feed=pack)
-                self._here.add(name)
+            for packs in reversed(await self._missing(tree)):
+                # A git for each would make a worker pay for every snapshot that others were sent.
+                if small := [name for name, size in packs.items() if size < _UNPACKED]:
+                    pack = _as_one(await _bodies(self._store, self._session, small))
+                    await offload(self._into, "unpack-objects", "-q", feed=pack)
+                for name in packs.keys() - small:
+                    (pack,) = await _bodies(self._store, self._session, [name])
+                    await offload(self._into, "index-pack", "--stdin", feed=pack)
+                self._here.update(packs)
+
+    async def _missing(self, tree: str | None) -> list[dict[str, int]]:
+        """The sizes of the packs that a tree needs here, in batches, with the newest first."""
+        batches: list[dict[str, int]] = []
+        while tree and tree not in self._here:
+            if not (chain := await self._store.read(_CHAIN, self._session, tree)):
+                raise _lacks(tree, self._session)
+            batches.append(packs := {})
+            for name, basis, size in chain:
+                if name in self._here:
+                    break
+                packs[name], tree = size, basis
+        return batches
 
 
 async def read_terms(store: Store, session: str, name: str, kind: type[T]) -> T:
-    return msgspec.json.decode(await _field(store, _GET, session, name), type=kind)
+    (body,) = await _bodies(store, session, [name])
+    return msgspec.json.decode(body, type=kind)
 
 
-async def _field(store: Store, sql: str, session: str, name: str) -> Any:
-    if not (rows := await store.read(sql, session, name)):
-        raise WorkspaceError(f"The database lacks {name}, which session {session} sent.")
-    return rows[0][0]
+async def _bodies(store: Store, session: str, names: Sequence[str]) -> list[bytes]:
+    if len(rows := await store.read(_GET, session, names)) < len(names):
+        raise _lacks(names[0], session)
+    return [body for (body,) in rows]
+
+
+def _lacks(name: str, session: str) -> WorkspaceError:
+    return WorkspaceError(f"The database lacks {name}, which session {session} sent.")
+
+
+def _as_one(packs: Sequence[bytes]) -> bytes:
+    """A pack is 8 bytes of format, 4 that count its objects, the objects, and a SHA-1 of all."""
+    objects = sum(int.from_bytes(pack[8:12]) for pack in packs)
+    whole = b"".join([packs[0][:8], objects.to_bytes(4), *(pack[12:-20] for pack in packs)])
+    return whole + sha1(whole, usedforsecurity=False).digest()

@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -61,12 +60,6 @@ class Site:
         self._arranging = asyncio.Lock()
         self._visits: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    @staticmethod
-    def prepare(root: Path) -> None:
-        """An empty repository, which must be there before anything looks at the folder."""
-        files = {"HEAD": "ref: refs/heads/main\n", "objects/info/packs": "", "refs/heads/.keep": ""}
-        write_files(f"{root}/.git", files)
-
     def turn_of(self, run: str) -> asyncio.Lock:
         """A worker can take a run over from itself, and the old visit must clear out first."""
         return self._visits.setdefault(run, asyncio.Lock())
@@ -103,10 +96,12 @@ class Site:
         git, root = self.folder.git, str(self.folder.root)
 
         def check_out() -> None:
-            Index(git, root, f"{root}/.git/index", root).check_out(tree)
-            command = "commit-tree", "--no-gpg-sign", "-m", "The caller's files", tree
+            top = self.folder.index.top
+            Index(git, root, f"{top}/.git/index", top).check_out(tree)
+            whole = git.in_repository("write-tree").decode().strip()
+            command = "commit-tree", "--no-gpg-sign", "-m", "The caller's files", whole
             write_files(
-                f"{root}/.git", {"refs/heads/main": git.in_repository(*_AUTHOR, *command).decode()}
+                f"{top}/.git", {"refs/heads/main": git.in_repository(*_AUTHOR, *command).decode()}
             )
 
         async with self._arranging:

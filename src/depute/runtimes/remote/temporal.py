@@ -5,14 +5,15 @@ Only two ids go through it, the run's and the handoff's.
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from time import monotonic, time
+from time import time
 
 from temporalio import activity, workflow
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.enums.v1 import PendingActivityState, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, TLSConfig, WorkflowFailureError
@@ -96,12 +97,19 @@ async def connect(config: Remote, env: Mapping[str, str], identity: str | None =
 def _runtime() -> Runtime:
     """By default Temporal's core logs to standard output, where a caller's results go."""
     (logger := logging.getLogger("depute.temporal")).addHandler(logging.NullHandler())
-    logs = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logger))
+    plainly = LogForwardingConfig(
+        logger,
+        append_target_to_name=False,
+        prepend_target_on_message=False,
+        append_log_fields_to_message=False,
+    )
+    logs = LoggingConfig(LoggingConfig.default.filter, plainly)
     return Runtime(telemetry=TelemetryConfig(logging=logs))
 
 
 def _unreachable(config: Remote, error: Exception) -> Unreachable:
     cause = str(error).partition(": Status {")[0]  # the rest is a dump of the response
+    cause = re.sub(r'.*message: "([^"]+)".*', r"\1", cause)  # the system's own words, if any
     return Unreachable(
         f"Temporal at {config.temporal} cannot be used ({one_line(cause, 300)}). "
         "Start it, or check [remote] and TEMPORAL_ADDRESS."
@@ -114,9 +122,7 @@ class Scheduler:
     def __init__(self, config: Remote, env: Mapping[str, str]) -> None:
         self.config, self._env = config, env
         self._client: Client | None = None
-        self._connecting, self._looking = asyncio.Lock(), asyncio.Lock()
-        self._looked = self.fine_at = 0.0
-        self._problem: DeputeError | None = None
+        self._connecting = asyncio.Lock()
 
     async def connect(self) -> Client:
         async with self._connecting:
@@ -147,16 +153,18 @@ class Scheduler:
                 raise DeputeError(f"No worker could finish it: {cause}") from None
             await asyncio.sleep(1)
 
+    async def may_be_at_work(self, run: str, handoff: str) -> bool:
+        """A worker that drains no longer listens, and one can do without Temporal for a while."""
+        try:
+            handle = (await self.connect()).get_workflow_handle(f"{run}/{handoff}")
+            pending = (await handle.describe(rpc_timeout=_CALL)).raw_description.pending_activities
+        except (RPCError, Unreachable):
+            return True
+        started = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+        return any(each.state == started for each in pending)
+
     async def problem(self) -> DeputeError | None:
         """Why work is not being taken up, if there is a reason besides busy workers."""
-        async with self._looking:
-            if monotonic() > self._looked + 1:
-                self._problem, self._looked = await self._look(), monotonic()
-                if not self._problem:
-                    self.fine_at = self._looked
-            return self._problem
-
-    async def _look(self) -> DeputeError | None:
         config = self.config
         request = DescribeTaskQueueRequest(
             namespace=config.namespace,

@@ -159,7 +159,6 @@ class Visit:
         hooks = hasattr(run, "kit") and run.kit.hooks
         if hooks or run.record.evidence.commands or run.record.reports:
             self._writer.save(run)
-        await self._writer.committed()
         ending = notes.Ending.of(run.ending or interrupted())
         if ending.error:
             where = f" (on worker {self.worker})" * (ending.status == "failed")

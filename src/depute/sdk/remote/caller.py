@@ -23,6 +23,7 @@ from depute.runtimes.remote import notes
 from depute.runtimes.remote.caller import CallerTree
 from depute.runtimes.remote.parcels import Parcels
 from depute.runtimes.remote.purse import SharedPurse
+from depute.runtimes.remote.surroundings import Surroundings
 from depute.runtimes.remote.temporal import Scheduler
 from depute.sdk.outfitter import Outfitter
 
@@ -82,6 +83,7 @@ class Sender:
         config, (agents, builtins) = settings.config, outfitter.offer.tables
         return notes.Setup(
             workspace=str(settings.workspace),
+            surroundings=Surroundings.of(outfitter.folder.index, settings.env),
             user_home=str(settings.user_home) if settings.user_home else None,
             limits=config.limits,
             models=replace(config.models, default=outfitter.models.default().name),

@@ -141,7 +141,7 @@ class Worker:
 
     def _new_site(self, session: str, setup: notes.Setup) -> Site:
         place = self._place / os.urandom(4).hex()
-        Site.prepare(root := place / "workspace")
+        root = setup.surroundings.build(place / "workspace")  # before anything looks at it
         outfit = WorkerOutfitter(self._settings, setup, root, place / "store")
         return Site(self._journal.store, session, setup, outfit, more_budget)
 
