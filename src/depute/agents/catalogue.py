@@ -129,17 +129,20 @@ class Catalogue:
         selected = None if not source or source.agents is None else {*map(name_key, source.agents)}
         agents = dict(true)
         for key, item in self.custom.items():
+            reasons = []
             if not item.enabled:
-                withheld[key] = f"it is disabled; run `depute agents enable '{item.spec.name}'`"
-            elif kind != "interactive":
-                withheld[key] = f"a {kind} session gets no custom agents"
-            elif not custom:
-                withheld[key] = (
+                reasons.append(f"it is disabled; run `depute agents enable '{item.spec.name}'`")
+            if kind != "interactive":
+                reasons.append(f"a {kind} session gets no custom agents")
+            elif selected is not None and key not in selected:
+                reasons.append("this session's source does not select it; add it to its `agents`")
+            if not custom:
+                reasons.append(
                     "custom agents are switched off for this session; in the console, "
                     'turn on "Custom subagents by default"'
                 )
-            elif selected is not None and key not in selected:
-                withheld[key] = "this session's source does not select it; add it to its `agents`"
+            if reasons:
+                withheld[key] = ". Also, ".join(reasons)
             elif not (true_ones and canonical_name(key) in true):
                 agents[key] = item.spec
         return Offer({key: agents[key] for key in self.ordered(list(agents))}, true, withheld)
