@@ -56,8 +56,8 @@ class Client:
 
 
 class Server:
-    def __init__(self, site, address, http):
-        self.site, self.address, self.http = site, address, http
+    def __init__(self, site, address, http, warnings):
+        self.site, self.address, self.http, self.warnings = site, address, http, warnings
         self.admin = self.client(site.accounts.operator_token())
 
     def client(self, token):
@@ -69,6 +69,6 @@ class Server:
 
 @asynccontextmanager
 async def start_server(project, port=0, **arguments):
-    site = Site({"workspace": project, **arguments}, lambda warning: None)
+    site = Site({"workspace": project, **arguments}, (warnings := []).append)
     async with serving(site, port=port) as address, aiohttp.ClientSession() as http:
-        yield Server(site, address, http)
+        yield Server(site, address, http, warnings)

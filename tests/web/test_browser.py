@@ -92,6 +92,9 @@ async def test_the_editor(page, server, model):
 
     await server.admin("PUT /api/agents/auditor", description="Theirs")
     await page.get_by_label("System prompt").fill("Mine")
+    await press(page, "Dashboard", "link")
+    await press(page.get_by_role("dialog", name="Leave without saving?"), "Cancel")
+    assert page.url.endswith("#/agents/auditor")
     await press(page, "Save")
     await shows(page, "Someone else changed description")
     await press(page, "Save mine on top")
@@ -100,7 +103,16 @@ async def test_the_editor(page, server, model):
     wanted = {"prompt": "Mine", "tools": ["Read"], "skills": [], "mcp_servers": None}
     assert saved == saved | wanted | {"model": "default", "max_turns": 7, "can_spawn": True}
 
-    await press(page, "Try it")
+    await page.get_by_label("Description").fill("Dropped")
+    await press(page, "Dashboard", "link")
+    await press(page, "Leave")
+    await shows(page, "No run has ended")
+    await press(page, "Subagents", "link")
+    await server.admin("PUT /api/me", custom_agents=False)
+    await page.reload()
+    await choose(page, "Actions for auditor", "Try it")
+    await press(page.get_by_role("dialog"), "Turn on")
+    await expect(page.get_by_role("dialog").get_by_text("Turn on")).to_have_count(0)
     await page.get_by_label("Task").fill("Audit")
     await press(page, "Run")
     await expect(page.locator(".prose strong")).to_have_text("clear")
@@ -116,7 +128,8 @@ async def test_a_session(page, server, model):
     await expect(page.get_by_role("link", name="Subagents")).to_have_count(0)
     await page.get_by_label("Describe a task").fill("Go")
     await page.keyboard.press("Enter")
-    await shows(page, "+fresh")
+    await expect(page.locator(".added, .removed")).to_have_text(["+fresh"])
+    await shows(page.locator(".summary"), "waiting")
     await press(page, "Allow once")
     await shows(page, "Done <img src=x>")
     background = page.get_by_role("region", name="Background work")
@@ -233,6 +246,8 @@ async def test_a_wide_tree_and_every_page_fit_a_phone(page, server, model):
         await page.goto(f"{server.address}/#/{address}")
         await shows(page, text)
         assert await page.evaluate("document.documentElement.scrollWidth") == 360, address
+        for table in await page.locator(".table").all():
+            assert await table.evaluate("it => it.scrollWidth <= it.clientWidth")
     tree = page.get_by_role("navigation", name="Tree")
     assert await tree.get_by_role("link").count() < 40
     await tree.evaluate("list => list.scrollTo(0, 1e6)")

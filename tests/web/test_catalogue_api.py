@@ -36,6 +36,15 @@ async def test_an_agent_is_the_file_that_the_command_line_reads(server, project,
     assert [entry["by"] == "ann" for entry in log] == [True, True, False, True, True]
 
 
+async def test_fields_are_spelled_as_in_a_file(server):
+    given = {"name": "a", "description": "A", "systemPrompt": "Be.", "tools": "Read, Grep"}
+    made = (await server.admin("POST /api/agents", **given, hooks={})).json
+    assert (made["prompt"], made["tools"], made["warnings"]) == ("Be.", ["Read", "Grep"], [])
+    assert (await server.admin("PUT /api/agents/a", name="..")).status == 422
+    wrong = await server.admin("PUT /api/agents/a", tools=[1])
+    assert json.loads(wrong.text)["detail"] == "tools: Input should be a valid string."
+
+
 async def test_a_built_in_keeps_all_but_its_model_servers_and_skills(server):
     change = "PUT /api/agents/explorer"
     changed = (await server.admin(change, model="high", skills=[], mcp_servers=[])).json
@@ -91,7 +100,8 @@ async def test_who_gets_a_custom_agent(server, model):
         assert ran.status == (200 if told["available"] else 400)
         return told["reason"]
 
-    assert "disabled" in await refusal("yes")
+    every = await refusal("n")
+    assert all(part in every for part in ("disabled", "not select", "Custom subagents by default"))
     await admin("PUT /api/agents/auditor", enabled=True)
     assert "Custom subagents by default" in await refusal("yes")
     await admin("PUT /api/me", custom_agents=True)

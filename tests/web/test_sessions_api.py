@@ -1,9 +1,12 @@
 import asyncio
 import re
 
+import pytest
 from support.console import start_server
 from support.scripted import agent, call, finish, hang, start_depute
 from support.stack import running_stack
+
+from depute.core.errors import UsageError
 
 WRITE = call("Write", file_path="a.txt", content="new\n")
 
@@ -147,6 +150,20 @@ async def test_a_run_of_the_command_line_shows_up_live(server, model, project):
     release.set()
     assert (await watching)["text"] == "Done"
     assert (await finish(process)).status == 0
+
+
+async def test_a_start_that_cannot_resume_leaves_that_to_the_next(model, project):
+    model.on("", hang)
+    async with start_server(project) as server:
+        session = await server.admin.start("Go")
+    async with start_server(project, model="nowhere/model") as server:
+        assert [text.partition(" ")[0] for text in server.warnings] == ["No", "Session"]
+    with pytest.raises(UsageError, match="no source named"):
+        async with start_server(project, source="absent"):
+            pass
+    model.on("", "Done")
+    async with start_server(project) as server:
+        assert (await server.admin.finish(session))["status"] == "completed"
 
 
 async def test_a_restart_resumes_its_runs(model, project):

@@ -13,9 +13,11 @@ from starlette.exceptions import HTTPException
 from depute.core import events as ev
 from depute.core.errors import DeputeError
 from depute.core.grant import MODES, Mode
+from depute.sdk.outfitter import Outfitter
 from depute.sdk.session import Session
 from depute.web.accounts import User
 from depute.web.site import Site
+from depute.web.trust import check_hooks
 
 MAX_LIVE = 100  # sessions at once, for each user
 
@@ -76,15 +78,29 @@ class Driver:
                 self.live[session].resuming = None
                 task.result()
 
+    async def check(self) -> None:
+        """Tell the operator now of what would fail every session."""
+        site = self._site
+        Outfitter(site.settings(), source=site.source(None))
+        await site.history.journal.sessions(limit=1)
+        try:
+            async with Session(**site.arguments, notify=site.notify):
+                pass
+        except DeputeError as error:  # the console's settings may be the way to mend it
+            site.notify(f"No session can start yet. {error}")
+
     async def resume_all(self) -> None:
+        journal = self._site.history.journal
         for session in sorted(os.listdir(self._marks)) if self._marks.is_dir() else ():
-            if await self._site.history.journal.is_driven(session):
-                continue  # by another server of this workspace
+            if not await journal.session(session) or await journal.is_driven(session):
+                continue  # it belongs to another journal, or to another server of this workspace
             try:
                 await self.resume(session)
-            except (DeputeError, HTTPException) as error:
-                self._site.notify(f"Session {session} was not resumed: {error}")
+            except HTTPException as error:
+                self._site.notify(f"Session {session} was not resumed: {error.detail}")
                 (self._marks / session).unlink(missing_ok=True)
+            except DeputeError as error:  # as with a missing key; the next start tries again
+                self._site.notify(f"Session {session} was not resumed: {error}")
 
     async def closed(self, session: str) -> None:
         """Wait until a session that has no more work is let go."""
@@ -130,6 +146,7 @@ class Driver:
             raise HTTPException(503, "The server is stopping.")
         if self._count[name] >= MAX_LIVE:
             raise HTTPException(429, f"A user can run {MAX_LIVE} sessions at once.")
+        check_hooks(self._site)
         session = Session(
             **self._site.arguments | terms,
             user=name,

@@ -26,8 +26,8 @@ async def serving(
 ) -> AsyncIterator[str]:
     """Serve for the block, and give the address. `names` are more names for the Host check."""
     async with site.history:
+        await (driver := Driver(site)).check()
         listener = _listen(host, port)
-        driver = Driver(site)
         channels = Channels(site.history.journal, driver)
         config = uvicorn.Config(
             build_app(site, driver, channels, [host, *names]),
@@ -59,6 +59,7 @@ def _listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError, TypeError) as error:
-        raise UsageError(f"Cannot listen on {host}, port {port}: {error}. See --port.") from None
+        why = str(error).rstrip(".")
+        raise UsageError(f"Cannot listen on {host}, port {port}: {why}. See --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
     return listener

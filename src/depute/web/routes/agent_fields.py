@@ -4,7 +4,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Struct
-from pydantic import AliasChoices, AliasGenerator, ConfigDict, Field, model_validator
+from pydantic import (
+    AliasChoices,
+    AliasGenerator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from depute.agents.definition import Definition, Scope
@@ -13,6 +20,12 @@ from depute.core.grant import Mode
 from depute.web.routing import Body
 
 Names = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=1000)]
+Listed = Names | str  # or parted by commas, as in a file
+
+
+def _spellings(field: str) -> AliasChoices:
+    more = ("system_prompt", "systemPrompt") if field == "prompt" else ()
+    return AliasChoices(field, to_camel(field), *more)
 
 
 class AgentSummary(Struct):
@@ -57,9 +70,7 @@ class Agent(AgentSummary):
 class AgentChanges(Body):
     """A field that is left out stays as it is, and null removes one. camelCase works too."""
 
-    model_config = ConfigDict(
-        alias_generator=AliasGenerator(validation_alias=lambda n: AliasChoices(n, to_camel(n)))
-    )
+    model_config = ConfigDict(alias_generator=AliasGenerator(validation_alias=_spellings))
 
     version: str | None = None
     name: str | None = None
@@ -68,13 +79,13 @@ class AgentChanges(Body):
     enabled: bool | None = None
     model: str | None = None
     effort: str | None = None
-    tools: Names | None = None
-    disallowed_tools: Names | None = None
-    delegate_only: Names | None = None
-    mcp_servers: Names | list[str | dict[str, Any]] | dict[str, Any] | None = None
-    mcp_tools: Names | None = None
-    depute_tools: Names | None = None
-    skills: Names | None = None
+    tools: Listed | None = None
+    disallowed_tools: Listed | None = None
+    delegate_only: Listed | None = None
+    mcp_servers: Listed | list[str | dict[str, Any]] | dict[str, Any] | None = None
+    mcp_tools: Listed | None = None
+    depute_tools: Listed | None = None
+    skills: Listed | None = None
     read_only: bool | None = None
     permission_mode: Mode | None = None
     max_turns: Annotated[int, Field(ge=1, le=10**6)] | None = None
@@ -99,13 +110,20 @@ class AgentChanges(Body):
             return {key: value for key, value in given.items() if key not in derived}
         return given
 
+    @field_validator("name")
+    @classmethod
+    def _fits_a_url(cls, name: str | None) -> str | None:
+        if name and name.strip() in (".", ".."):
+            raise ValueError("no URL could reach an agent of this name")
+        return name
+
     def against(self, old: Definition | None) -> dict[str, Any]:
         """The fields that differ from `old`, spelled for front matter."""
         blank = values_of(Definition(AgentSpec(""), "project"))
         before = values_of(old) if old else blank
         changes = {}
         for key, value in self.model_dump(exclude_unset=True, exclude={"version"}).items():
-            value = blank[key] if value is None else value
+            value = blank[key] if value is None or (key == "hooks" and not value) else value
             if value != before[key] or key == "hooks":
                 changes[to_camel(key)] = None if value == blank[key] else value
         return changes

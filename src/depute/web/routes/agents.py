@@ -1,6 +1,6 @@
 """The catalogue. It is the same files that the command line reads and writes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -10,6 +10,7 @@ from pydantic import Field
 
 from depute.agents.catalogue import Problem as FileProblem
 from depute.agents.tool_names import TOOLS
+from depute.core.agent import BUILTIN_PREFIX
 from depute.sdk.agents.explain import Explanation, explain
 from depute.sdk.agents.manager import AgentManager, Stored, could_start_programs
 from depute.sdk.outfitter import Outfitter
@@ -18,6 +19,7 @@ from depute.sdk.settings.model_choices import model_choices
 from depute.tools.mcp.listing import ListingCache
 from depute.web.routes.agent_fields import Agent, AgentChanges, AgentSummary, NewAgent, values_of
 from depute.web.routing import Body, Context, Ctx, Paged, Routes, Text
+from depute.web.trust import keeping_trust
 
 routes = Routes("agents")
 
@@ -59,7 +61,7 @@ def create_agent(ctx: Ctx, body: NewAgent) -> Agent:
     """Write a definition into the project's .depute/agents."""
     _check_reach(ctx, fields := body.against(None))
     fields = {key: value for key, value in fields.items() if value is not None}
-    return _shown(ctx, ctx.site.manager(ctx.user).create(fields))
+    return _saved(ctx, lambda: ctx.site.manager(ctx.user).create(fields))
 
 
 # A name may hold a slash, so whatever concerns one agent but is not its definition has a path
@@ -77,7 +79,7 @@ def update_agent(ctx: Ctx, name: str, body: AgentChanges) -> Agent:
     _check_reach(ctx, changes := body.against(stored.definition))
     if "enabled" in changes:
         changes["disabled"] = None
-    return _shown(ctx, manager.update(name, changes, stored.version) if changes else stored)
+    return _saved(ctx, lambda: manager.update(name, changes, stored.version) if changes else stored)
 
 
 @routes("DELETE /agents/{name:path}", "manage-agents", 204)
@@ -124,6 +126,14 @@ def get_choices(ctx: Ctx) -> Choices:
         skills=[skill.name for skill in outfitter.skills.all.values()],
         models=list(model_choices(settings)),
     )
+
+
+def _saved(ctx: Context, write: Callable[[], Stored]) -> Agent:
+    with keeping_trust(ctx.site, ctx.user) as changed:
+        definition = write().definition
+        changed += filter(None, ("agents", definition.path))
+    prefix = BUILTIN_PREFIX if definition.spec.builtin else ""
+    return get_agent(ctx, prefix + definition.spec.name)
 
 
 def _shown(ctx: Context, stored: Stored) -> Agent:

@@ -11,6 +11,7 @@ from depute.sdk.settings.editor import Entry, Section, SettingsEditor
 from depute.sdk.settings.model_choices import tier_setting
 from depute.tools.mcp import check_server
 from depute.web.routing import Body, Context, Ctx, Routes
+from depute.web.trust import keeping_trust
 
 routes = Routes("settings")
 
@@ -53,7 +54,9 @@ def get_settings(ctx: Ctx) -> SettingsView:
 @routes("PUT /settings/{section}/{name}", "admin")
 def change_setting(ctx: Ctx, section: Section, name: str, body: SettingChange) -> SettingsView:
     """Replace one entry of config.toml; null removes it. A stale `version` gives 409."""
-    _editor(ctx).replace(section, name, body.value, body.version)
+    with keeping_trust(ctx.site, ctx.user) as changed:
+        _editor(ctx).replace(section, name, body.value, body.version)
+        changed.append(f"{section}.{name}")
     return get_settings(ctx)
 
 

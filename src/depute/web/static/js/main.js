@@ -9,7 +9,7 @@ import { sessionPage } from "./pages/session.js";
 import { sessionsPage } from "./pages/sessions.js";
 import { settingsPage } from "./pages/settings.js";
 import { brand, signInPage } from "./pages/sign-in.js";
-import { empty, toast } from "./widgets.js";
+import { dialog, empty, toast } from "./widgets.js";
 
 const SECTIONS = {
   sessions: ["Sessions", () => may("run")],
@@ -21,8 +21,8 @@ const SECTIONS = {
 // A page gets a signal, which aborts when the user leaves it, and the rest of its address.
 const PAGES = {
   sessions: (signal, id, run) => (id ? sessionPage(signal, id, run) : sessionsPage(signal)),
-  agents: (signal, name) => (name ? editorPage(signal, name) : agentsPage()),
-  "new-agent": (signal, like) => editorPage(signal, null, like),
+  agents: (signal, name) => (name ? editorPage(name) : agentsPage()),
+  "new-agent": (signal, like) => editorPage(null, like),
   dashboard: dashboardPage,
   settings: settingsPage,
 };
@@ -45,11 +45,20 @@ function sidebar() {
   );
 }
 
+/** The address goes back to the page's own until the user agrees. */
+function askBeforeLeaving(page) {
+  const wanted = location.hash;
+  history.replaceState(null, "", page.address());
+  const discard = () => ((page.unsaved = null), (location.hash = wanted));
+  dialog("Leave without saving?", h("p", "Your changes will be lost."), "Leave", discard, "danger");
+}
+
 async function show() {
   if (location.hash.startsWith("#token=")) return location.reload();
   const [name, ...parts] = location.hash.slice(2).split("/").map(decodeURIComponent);
   if (!Object.hasOwn(PAGES, name)) return location.replace(route(sections()[0]));
   if (main.firstChild?.handles?.(name, ...parts)) return;
+  if (main.firstChild?.unsaved?.()) return askBeforeLeaving(main.firstChild);
   leave.abort();
   const { signal } = (leave = new AbortController());
   const section = name === "new-agent" ? "agents" : name;
@@ -78,6 +87,7 @@ async function start() {
 }
 
 document.documentElement.dataset.theme = localStorage.getItem("depute-theme") ?? "system";
+addEventListener("beforeunload", (event) => main.firstChild?.unsaved?.() && event.preventDefault());
 // Any action that fails says why, so pages catch only what they can do something about.
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();

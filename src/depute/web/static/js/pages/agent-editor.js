@@ -18,21 +18,20 @@ const differing = (a, b) =>
   Object.keys(a).filter((key) => JSON.stringify(a[key]) !== JSON.stringify(b[key]));
 
 /** Without a name it is a new agent, which may start as a copy of the one named `like`. */
-export async function editorPage(signal, name, like) {
+export async function editorPage(name, like) {
   const read = (name) => get(path`agents/${name}`);
   const [choices, first] = await Promise.all([
     get("choices"),
-    name || like ? read(name ?? like) : BLANK,
+    name || like ? read(name || like) : BLANK,
   ]);
   const page = h(".page");
-  let dirty = () => false;
-  addEventListener("beforeunload", (event) => dirty() && event.preventDefault(), { signal });
+  page.address = () => (name ? route("agents", name) : route("new-agent", like ?? ""));
 
   function show(agent) {
     const draft = { ...agent };
     const problem = h("div");
     const state = h("small", "No changes");
-    dirty = () => differing(draft, agent).length > 0;
+    const dirty = (page.unsaved = () => differing(draft, agent).length > 0);
     const changed = () => {
       state.className = dirty() ? "unsaved" : "";
       state.textContent = dirty() ? "Unsaved changes" : "No changes";
@@ -84,7 +83,8 @@ export async function editorPage(signal, name, like) {
       h("fieldset.stack", { disabled: Boolean(agent.locked) }, agentForm(draft, choices, changed)),
       !agent.locked && h(".save-bar", problem, h(".between", state, submit)),
     );
-    const remove = () => deleteAgent(agent, () => (location.hash = route("agents")));
+    const gone = () => ((page.unsaved = null), (location.hash = route("agents")));
+    const remove = () => deleteAgent(agent, gone);
     const removable = name && !agent.locked && agent.scope !== "builtin";
     const later = () =>
       panel(

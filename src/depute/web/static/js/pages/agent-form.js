@@ -64,7 +64,7 @@ export function agentForm(draft, choices, changed) {
         label: "MCP servers",
         known: servers.map(([name]) => name),
         more: "Add a server's name",
-        inherits: "Every server that its parent holds",
+        inherits: "Every server that its parent holds, unless you limit its allowed tools",
       }),
     ),
     custom(

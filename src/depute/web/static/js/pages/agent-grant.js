@@ -9,18 +9,16 @@ export async function setCustomAgents(wanted) {
   Object.assign(me, await api("PUT", "me", { custom_agents: wanted }));
 }
 
-export function customAgentsHint(then) {
+const SWITCHED_OFF = "“Custom subagents by default” is off, so your sessions get only built-ins.";
+
+export function customAgentsHint(then, text = SWITCHED_OFF, kind = "busy") {
   if (me.custom_agents || !may("run")) return null;
   const turnOn = async () => {
     await setCustomAgents(true);
     hint.remove();
     await then?.();
   };
-  const text = h(
-    "span",
-    "“Custom subagents by default” is off, so your sessions get only built-ins.",
-  );
-  const hint = notice("busy", h(".between", text, button("Turn on", turnOn, "small")));
+  const hint = notice(kind, h(".between", h("span", text), button("Turn on", turnOn, "small")));
   return hint;
 }
 
@@ -30,10 +28,11 @@ export function sourceSelect(onchange) {
   return select(options, me.source ?? "", onchange, "Source");
 }
 
-export function tryAgent(name, source) {
+export function tryAgent({ name, scope }, source) {
   const task = h("textarea", { rows: 4, required: true, autofocus: true });
   const hint = `It really runs, in this workspace, in ${me.mode} mode.`;
-  dialog(`Try ${name}`, field("Task", task, hint), "Run", async () => {
+  const content = [scope !== "builtin" && customAgentsHint(), field("Task", task, hint)];
+  dialog(`Try ${name}`, content, "Run", async () => {
     const body = { subagent_type: name, prompt: task.value, source: source || null, wait: false };
     const run = await api("POST", "dispatch", body);
     location.hash = route("sessions", run.session, run.id);
@@ -48,15 +47,18 @@ export function grantPanel(agent) {
     const query = source.value && path`?source=${source.value}`;
     try {
       const grant = await get(path`explain/${agent.name}` + query);
-      const [verdict, ...rest] = described(grant);
-      fill(body, verdict, agent.scope !== "builtin" && customAgentsHint(load), rest);
+      const reason = grant.reason?.replace(/ (Available|Nearest of \d+): .*/, "");
+      const refusal = () =>
+        (agent.scope !== "builtin" && customAgentsHint(load, reason, "warn")) ||
+        notice("warn", reason);
+      fill(body, grant.available ? notice("good", "Available") : refusal(), described(grant));
     } catch (error) {
       fill(body, notice("bad", error.message));
     }
   }
 
   load();
-  const run = may("run") && button("Try it", () => tryAgent(agent.name, source.value), "", "play");
+  const run = may("run") && button("Try it", () => tryAgent(agent, source.value), "", "play");
   return panel(
     "Effective grant",
     ["As saved, in your sessions.", run],
@@ -73,13 +75,11 @@ function described(grant) {
       label,
       list.map((name) => badge(name, "good")),
     );
-  const why = ({ tool, reason }) => reason.replace(`${tool} is not `, "Not ");
+  const why = ({ tool, reason }) =>
+    reason.replace(`${tool} is not `, "Not ").replace(`${tool} can `, "It can ");
   const withheld = ([reason, all]) =>
     h("li", h("code", all.map((it) => it.tool).join(", ")), h("small", reason));
   return [
-    grant.available
-      ? notice("good", "Available")
-      : notice("warn", grant.reason.replace(/ (Available|Nearest of \d+): .*/, "")),
     h(
       "dl.facts",
       row(

@@ -60,7 +60,7 @@ export async function agentsPage() {
     const [at, manages] = [agents.indexOf(agent), may("manage-agents")];
     return [
       [manages ? "Edit" : "Open", () => (location.hash = route("agents", agent.name))],
-      may("run") && ["Try it", () => tryAgent(agent.name)],
+      may("run") && ["Try it", () => tryAgent(agent)],
       manages && ["Duplicate", () => (location.hash = route("new-agent", agent.name))],
       manages && at > 0 && ["Move earlier", () => move(agent, at - 1)],
       manages && at < agents.length - 1 && ["Move later", () => move(agent, at + 1)],

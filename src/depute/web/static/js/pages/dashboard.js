@@ -74,20 +74,23 @@ function breakdown(title, figures, key) {
   const sums = groups
     .map(([name, all]) => ({ name, ...total(all) }))
     .sort((a, b) => b.calls - a.calls);
-  const cell = (text, parts, most) =>
-    h("td", h(".measure", h("span", text), h(".track", bars(parts, most, "width"))));
-  const row = (sum) =>
-    h(
-      "tr",
-      h("th", { scope: "row" }, sum.name),
-      cell(number(sum.calls), outcomes(sum), largest(sums, "calls")),
-      cell(percent(sum.good, sum.calls), [["good", sum.good]], sum.calls),
-      cell(duration(sum.mean), [["busy", sum.mean]], largest(sums, "mean")),
-      cell(cost(sum.usage.usd), [["busy", sum.usd]], largest(sums, "usd")),
-      cell(cacheHits(sum), [["busy", sum.usage.cached_tokens]], sum.usage.input_tokens),
-    );
-  const note = sums.length > MAX_ROWS && `The ${MAX_ROWS} busiest of ${number(sums.length)}.`;
   const head = ["Name", "Calls", "Completed", "Mean duration", "Cost", "Cache hits"];
+  const cell = ([text, parts, most], at) =>
+    h(
+      "td",
+      { "data-label": head[at + 1] },
+      h(".measure", h("span", text), h(".track", bars(parts, most, "width"))),
+    );
+  const measures = (sum) => [
+    [number(sum.calls), outcomes(sum), largest(sums, "calls")],
+    [percent(sum.good, sum.calls), [["good", sum.good]], sum.calls],
+    [duration(sum.mean), [["busy", sum.mean]], largest(sums, "mean")],
+    [cost(sum.usage.usd), [["busy", sum.usd]], largest(sums, "usd")],
+    [cacheHits(sum), [["busy", sum.usage.cached_tokens]], sum.usage.input_tokens],
+  ];
+  const row = (sum) =>
+    h("tr", h("th", { scope: "row", title: sum.name }, sum.name), measures(sum).map(cell));
+  const note = sums.length > MAX_ROWS && `The ${MAX_ROWS} busiest of ${number(sums.length)}.`;
   return panel(title, note, table(head, sums.slice(0, MAX_ROWS).map(row)));
 }
 
@@ -127,7 +130,9 @@ function charts({ figures, first_day: first, last_day: last }) {
     h(
       ".pair",
       dailyChart("Calls by day", days, "calls", outcomes, (calls) => count(calls, "call"), legend),
-      dailyChart("Cost by day", days, "usd", (sum) => [["busy", sum.usd]], cost),
+      all.usd
+        ? dailyChart("Cost by day", days, "usd", (sum) => [["busy", sum.usd]], cost)
+        : panel("Cost by day", null, empty("No cost", "The models are free or have no price.")),
     ),
     breakdown("By agent", figures, "agent"),
     breakdown("By model", figures, "model"),

@@ -102,7 +102,8 @@ export function receiptView(state, run) {
     () => run.seq,
     async () => {
       const report = await get(path`runs/${run.id}?children=false`);
-      fill(element, h("small", "Recorded by depute, not by the model."), receipt(report));
+      const others = run.children.length > 0 && " Its subagents have receipts of their own.";
+      fill(element, h("small", "Recorded by depute, not by the model.", others), receipt(report));
     },
   );
 }
@@ -185,5 +186,7 @@ function fileDiff(text) {
 
 export function diffLines(lines) {
   const kinds = { "+": "added", "-": "removed", "@": "hunk" };
-  return lines.map((line) => h(`.diff-line.${kinds[line[0]] ?? ""}`, line));
+  const isHeader = (at) => /^--- .*\n\+\+\+ .*(\n@@|$)/.test(lines.slice(at, at + 3).join("\n"));
+  const kind = (line, at) => (isHeader(at) || (at && isHeader(at - 1)) ? "hunk" : kinds[line[0]]);
+  return lines.map((line, at) => h(`.diff-line.${kind(line, at) ?? ""}`, line));
 }

@@ -30,6 +30,7 @@ export async function sessionPage(signal, id, wanted = id) {
   const state = new SessionState();
   const top = () => state.runs.get(id);
   const selected = () => state.runs.get(wanted) ?? top();
+  const overall = () => (state.approvals.size ? "waiting" : state.statusOf(top()));
   const isLive = (run) => run.status === "running" && state.driver === "server";
   const cancel = (label, run) =>
     button(label, () => api("POST", path`runs/${run.id}/cancel`), "", "stop");
@@ -38,7 +39,7 @@ export async function sessionPage(signal, id, wanted = id) {
   const summary = region(
     ".summary",
     () => [
-      state.statusOf(top()),
+      overall(),
       state.runs.size,
       usage(top().usage),
       connected,
@@ -46,7 +47,7 @@ export async function sessionPage(signal, id, wanted = id) {
       session.archived,
     ],
     () => [
-      connected ? status(state.statusOf(top())) : badge("Reconnecting…", "warn"),
+      connected ? status(overall()) : badge("Reconnecting…", "warn"),
       session.archived && badge("Archived"),
       h(
         "small",

@@ -1,0 +1,60 @@
+"""Trust is tied to content, and its end switches off a project's hooks, which may be guards.
+
+So the console's own changes keep it, and no session starts without hooks that were trusted.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from depute.agents.builtins import SETTABLE
+from depute.agents.fields import field_of
+from depute.core.errors import Conflict
+from depute.sdk.settings.powers import Power, powers_of
+from depute.sdk.settings.trust import grant_trust, read_consent
+from depute.web.accounts import User
+from depute.web.site import Site
+
+_PROGRAM_FIELDS = {"hooks", "command", "runtime", "mcp_servers", "credentials"}
+
+
+def check_hooks(site: Site) -> None:
+    """Or a user could be rid of a guard by having an agent edit its script."""
+    settings = site.settings()
+    if settings.trusted or not (known := read_consent(settings.home, settings.workspace).trusted):
+        return
+    for power in powers_of(settings.project, settings.guarded):
+        has_hooks = power.name.startswith("hooks") or '"hooks":' in power.detail
+        if has_hooks and power.name in known:
+            raise Conflict(
+                "This project has changed since it was trusted, so its hooks would not run. "
+                "The server's operator can review that with `depute trust`."
+            )
+
+
+@contextmanager
+def keeping_trust(site: Site, user: User) -> Iterator[list[str]]:
+    """Add to the list what was changed: a file's path, or the start of a setting's dotted key.
+
+    Nothing else is vouched for, since a run may be writing to the project meanwhile.
+    """
+    before, changed = site.settings(), list[str]()
+    yield changed
+    if not before.trusted or (now := site.settings()).trusted:
+        return
+    known = read_consent(now.home, now.workspace).trusted or {}
+    names = tuple(name.removeprefix(f"{now.project}/") + "." for name in changed)
+
+    def is_theirs(power: Power) -> bool:
+        if power.name.startswith("script "):  # one that a new command names
+            return user.may("admin") and power.name not in known
+        return f"{power.name}.".startswith(names) and (user.may("admin") or _starts_nothing(power))
+
+    powers = filter(is_theirs, powers_of(now.project, now.guarded))
+    grant_trust(now, known | {power.name: power.digest for power in powers})
+
+
+def _starts_nothing(power: Power) -> bool:
+    if power.name.startswith("agents."):
+        return field_of(power.name.rpartition(".")[2]) in SETTABLE
+    return _PROGRAM_FIELDS.isdisjoint(json.loads(power.detail or "{}"))
