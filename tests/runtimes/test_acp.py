@@ -1,5 +1,6 @@
 """Against an agent that is built on the official SDK."""
 
+import asyncio
 import os
 import sys
 from pathlib import Path
@@ -73,6 +74,19 @@ async def test_a_follow_up_has_the_conversation(define, session, monkeypatch, lo
         assert "OUTSIDER" in report.text and "<user>FIRST</user>" in report.text
         assert report.text.endswith("SECOND\n</task>")
     assert (report.usage.tokens, report.usage.usd) == (140, 0.5)
+
+
+async def test_a_crash_withdraws_its_question(define, session, project):
+    define("acp", command=AGENT)
+
+    async def approve(request):
+        (project / "asked").touch()
+        await asyncio.Event().wait()
+
+    async with session(mode="edit", approve=approve) as s:
+        report = await s.dispatch("outsider", "Go\ndo die asked")
+        assert not s.pending_approvals
+    assert report.status == "failed" and "exited with status 7" in report.error
 
 
 async def test_signed_out(define, session, monkeypatch):

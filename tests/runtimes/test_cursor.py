@@ -90,6 +90,13 @@ async def test_unknown_events_are_skipped_and_named(cursor, session):
     assert "Skipped 4 events that depute does not know: hologram, not" in report.receipt.notes[-1]
 
 
+async def test_an_event_with_half_a_character_or_a_bom_is_kept(cursor, session):
+    cursor([INIT, ("say", "Cut \ud83d"), ("print", '\ufeff{"type":"result"}\r')])
+    async with session(mode="plan") as s:
+        report = await s.dispatch("outsider", "Go")
+    assert (report.status, report.text) == ("completed", "Cut ?")
+
+
 async def test_a_writer_asks_once_in_ask_mode(cursor, define, session, project):
     define("cursor", check="test -f b")
     cursor([INIT, ("shell", "touch a"), DONE], [INIT, ("shell", "touch b"), DONE])

@@ -21,6 +21,12 @@ def block(text):
     return schema.TextContentBlock(text=text)
 
 
+async def die_once_there_is(path):
+    while not os.path.exists(path):
+        await asyncio.sleep(0.01)
+    os._exit(7)
+
+
 class Agent:
     mode, cost = "yolo", 0.0
 
@@ -72,6 +78,9 @@ class Agent:
         if order == "write":
             diff = [schema.FileEditToolCallContent(path=path, new_text="new\n")]
             call, command = {"kind": "edit", "content": diff}, f"echo new > {path}"
+        elif order == "die":  # while it waits for an answer
+            call, command = {"kind": "other"}, "true"
+            self.dying = asyncio.create_task(die_once_there_is(path))
         elif order == "switch":
             call, command = {"kind": "switch_mode"}, "true"
         else:

@@ -5,6 +5,7 @@ The few messages are written by hand: importing the protocol's SDK takes half a 
 
 import os
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 import msgspec
@@ -41,6 +42,7 @@ _UNUSED = (
 class Acp(Program):
     sign_in = "Sign in with that program, and list what it needs under `credentials`."
     contained = False
+    exit_wait = 0.3  # it is a server, and some never end by themselves
 
     @property
     def title(self) -> str:
@@ -159,7 +161,8 @@ class _Client:
         if method == "session/request_permission":
             outcome = {"outcome": "cancelled"}
             with tolerating(self.relay, method):
-                outcome = await self._calls.decide(params["toolCall"], params["options"])
+                deciding = self._calls.decide(params["toolCall"], params["options"])
+                outcome = await self.channel.while_alive(deciding)
             self._send(id=message.get("id"), result={"outcome": outcome})
         elif "id" in message:
             self._send(id=message["id"], error={"code": NO_SUCH_METHOD, "message": "Not offered"})
@@ -188,8 +191,9 @@ class _Client:
                 relay.usage += _usage(update["usage"])
                 relay.model = update.get("model") or relay.model
             case "usage_update":
-                if (cost := update.get("cost")) and cost["currency"] == "USD":
-                    relay.usage = replace(relay.usage, usd=max(0.0, float(cost["amount"])))
+                cost = update.get("cost")
+                if cost and cost["currency"] == "USD" and 0 <= (usd := float(cost["amount"])) < inf:
+                    relay.usage = replace(relay.usage, usd=usd)
             case _ if kind not in _UNUSED:
                 relay.skip(kind)
 

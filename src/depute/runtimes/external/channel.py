@@ -3,7 +3,8 @@
 import asyncio
 import signal
 import time
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -18,6 +19,7 @@ FIRST_EVENT = 120.0  # seconds that it may take to say anything at all
 STDERR_KEPT = 4000
 
 Message = dict[str, Any]
+T = TypeVar("T")
 
 
 class Failed(DeputeError):
@@ -43,7 +45,7 @@ class Channel:
         while line := await self._line():
             self._heard = time.monotonic()
             try:
-                message = msgspec.json.decode(line, type=Message)
+                message = _decode(line)
             except (ValueError, RecursionError):
                 if text := line[:1000].decode(errors="replace").strip():
                     self._stray = text
@@ -51,7 +53,20 @@ class Channel:
             else:
                 self._has_spoken = True
                 return message
-        raise Failed(f"{await self._ending()} before it answered. {self.last_words}".strip())
+        raise await self._failure()
+
+    async def while_alive(self, work: Awaitable[T]) -> T:
+        """Raises Failed if it ends first, so that nobody is asked a dead program's question."""
+        working, ending = asyncio.ensure_future(work), asyncio.create_task(self._process.wait())
+        try:
+            await asyncio.wait([working, ending], return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                raise await self._failure()
+            return working.result()
+        finally:
+            working.cancel()
+            ending.cancel()
+            await asyncio.wait([working])
 
     async def wait(self, seconds: float) -> None:
         """Give a program that has answered time to save its conversation and exit."""
@@ -94,6 +109,9 @@ class Channel:
                     self._relay.notice(f"No word from its program for {self.silence}.")
                 told = True
 
+    async def _failure(self) -> Failed:
+        return Failed(f"{await self._ending()} before it answered. {self.last_words}".strip())
+
     async def _ending(self) -> str:
         await self.wait(GRACE * 5)
         await asyncio.wait([self._draining], timeout=GRACE)
@@ -107,3 +125,13 @@ class Channel:
     async def _drain(self) -> None:
         while chunk := await self._process.stderr.read(1 << 16):
             self._stderr = (self._stderr + chunk)[-STDERR_KEPT:]
+
+
+def _decode(line: bytes) -> Message:
+    try:
+        return msgspec.json.decode(line, type=Message)
+    except ValueError:  # JavaScript that shortens a string can cut a character in half
+        import json
+
+        text = json.dumps(json.loads(line.decode("utf-8-sig", "replace")), ensure_ascii=False)
+        return msgspec.json.decode(text.encode(errors="replace"), type=Message)

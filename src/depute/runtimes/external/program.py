@@ -40,6 +40,7 @@ class Program:
     private_home: ClassVar[bool] = True  # HOME is its `state` folder
     # The project's settings for it. They could start servers or loosen its sandbox.
     concealed: ClassVar[Sequence[str]] = ()
+    exit_wait: ClassVar[float] = 2.0  # seconds that it gets, after answering, to save and end
 
     def __init__(self, agent: AgentSpec, folder: Folder, terms: Terms, model: str | None) -> None:
         self.agent, self.folder, self.terms, self.model = agent, folder, terms, model

@@ -35,7 +35,6 @@ from depute.workspace.threads import offload
 if TYPE_CHECKING:
     from depute.workspace.versions.changes import Watch
 
-EXIT_WAIT = 2.0  # seconds
 BETWEEN_LOOKS = 1.0  # seconds
 _KEY = "(?i)KEY|TOKEN|SECRET|PASSW|AUTHORIZATION"
 _SIGNED_OUT = r"(?i)\b401\b|unauthori[sz]ed|authenticat|not (logged|signed) in|api.key|log ?in\b"
@@ -72,7 +71,7 @@ class Turn:
                 stack.callback(asyncio.create_task(self._note_changes(watch)).cancel)
             channel, cwd = await self._launch(brief, stack)
             if answered := await self._talk_within(tab, channel, brief, cwd):
-                await channel.wait(EXIT_WAIT)
+                await channel.wait(program.exit_wait)
         except Failed as error:
             said = f"{program.title} {one_line(relay.clean(str(error)), 1200)}"
             if remedy := program.why_signed_out():
