@@ -76,17 +76,20 @@ async def test_a_follow_up_has_the_conversation(define, session, monkeypatch, lo
     assert (report.usage.tokens, report.usage.usd) == (140, 0.5)
 
 
-async def test_a_crash_withdraws_its_question(define, session, project):
+async def test_a_vague_call_always_asks_and_a_crash_withdraws_it(define, session, project):
     define("acp", command=AGENT)
+    asked = []
 
     async def approve(request):
+        asked.append(request)
         (project / "asked").touch()
         await asyncio.Event().wait()
 
-    async with session(mode="edit", approve=approve) as s:
+    async with session(mode="edit", allow=["Bash"], approve=approve) as s:
         report = await s.dispatch("outsider", "Go\ndo die asked")
         assert not s.pending_approvals
     assert report.status == "failed" and "exited with status 7" in report.error
+    assert "does not say exactly" in asked[0].reason and not asked[0].rules
 
 
 async def test_signed_out(define, session, monkeypatch):

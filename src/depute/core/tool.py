@@ -36,7 +36,7 @@ class Intent(Struct, frozen=True, omit_defaults=True):
         "fetch",  # gets `url`
         "search",  # asks a search engine
         "query",  # a read-only MCP tool or Python function
-        "act",  # any other MCP tool or Python function
+        "act",  # any other MCP tool or Python function, or a vague call of the runtime `name`
         "delegate",  # starts, steers or awaits children
         "runtime",  # starts the external runtime `name`, which may change `places`, with `access`
         "internal",  # touches only the run's own state

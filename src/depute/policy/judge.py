@@ -88,7 +88,7 @@ class Policy:
             suspect = untrusted and hash(url_key(intent.url)) not in self._urls
             return judge_fetch(standing, intent, suspect)
         if kind == "act":
-            return _judge_act(standing, tool, untrusted)
+            return _judge_act(standing, intent, untrusted)
         if kind == "runtime":
             return _judge_runtime(standing, intent, untrusted)
         reason = None
@@ -140,13 +140,16 @@ def _judge_runtime(standing: Standing, intent: Intent, untrusted: bool) -> Verdi
     return ALLOW
 
 
-def _judge_act(standing: Standing, tool: str, untrusted: bool) -> Verdict:
+def _judge_act(standing: Standing, intent: Intent, untrusted: bool) -> Verdict:
+    tool = intent.tool
     if standing.read_only:
         return deny(f"{tool} can change things, and {standing.read_only}. Report it instead.")
     if standing.mode == "bypass":
         return ALLOW
     if untrusted:
         return ask(f"{tool} could carry data out, and {TAINTED}.")
+    if intent.name:  # the only rule that fits would allow every call of the tool, by any agent
+        return ask(f"The {intent.name} runtime does not say exactly what this call would do.")
     if any(rule.pattern is None and rule.names(fold(tool)) for rule in standing.allowed):
         return ALLOW
     return ask(f"{tool} can change things, so it needs approval.", tool)

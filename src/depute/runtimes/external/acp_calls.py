@@ -102,7 +102,7 @@ class Calls:
             return Intent(tool, "read", summary, places)
         if kind in ("edit", "move", "delete") and places:
             return Intent(tool, "edit", summary, places)
-        return Intent(tool or "Bash", "act", summary)
+        return Intent(tool or "Bash", "act", summary, name=run.spec.agent.runtime)
 
 
 def text_of(block: object) -> str:
