@@ -89,7 +89,7 @@ async def test_a_clean_environment_is_no_way_out(model, session):
     assert "status 2" in model.requests[-1].last and not model.sent("Inner")
 
 
-async def test_a_shared_mcp_server_follows_each_caller(model, session, project):
+async def test_a_shared_mcp_server_follows_and_bills_each_caller(model, session, project):
     server = {"command": sys.executable, "args": ["-m", "depute", "mcp", "--mode", "bypass"]}
     server["env"] = {"OPENAI_API_KEY": "sk-inner"}
 
@@ -101,7 +101,10 @@ async def test_a_shared_mcp_server_follows_each_caller(model, session, project):
         model.on(f"Write {name}", call("Write", file_path=name, content="x"), "Done.")
     lead = LEAD | {"disallowed_tools": ["Write"]}
     async with session(mode="bypass", agents=[lead], settings={"mcp": {"inner": server}}) as s:
-        await s.run("Ask main")
+        model.usage = lambda request: (1000, 20)
+        report = await s.run("Ask main")
+        assert report.usage.tokens == s.budget.tokens.spent == 4 * 1020  # two requests each
+        assert report.usage.usd == pytest.approx(4 * 0.0011)
         await s.dispatch("lead", "Ask lead")
         await s.dispatch("general", "Ask general")
     assert [path.name for path in project.iterdir()] == ["main"]

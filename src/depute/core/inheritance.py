@@ -13,6 +13,7 @@ VARIABLE = "DEPUTE_PARENT"
 # The value for an MCP server, which all runs share. Each call then carries its caller's terms.
 PER_CALL = "per-call"
 META_KEY = "depute/parent"
+SPENT_KEY = "depute/spent"  # in a result: the Usage since the last result
 
 
 class Inheritance(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

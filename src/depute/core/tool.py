@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from depute.core.errors import ToolError
 from depute.core.grant import Grant
-from depute.core.messages import Image
+from depute.core.messages import Image, Usage
 from depute.core.report import Command
 from depute.core.schema import schema_of
 
@@ -86,6 +86,7 @@ class Outcome(Struct, omit_defaults=True):
     command: Command | None = None
     denied: bool = False
     untrusted: bool = False  # the text came from the web or an MCP server
+    spent: Usage | None = None  # by a depute below, which this budget pays for
 
 
 class Action(Struct):

@@ -120,6 +120,9 @@ def _finish(run: Run, position: int, tool: str, summary: str, outcome: Outcome) 
         tree.policy.note_urls(text)
     if outcome.untrusted:
         outcome.text = fenced(text)
+    if outcome.spent:
+        tree.purse.spend(outcome.spent)
+        run.log(ev.Spent(usage=outcome.spent))
     event = ev.CallFinished(
         position=position, tool=tool, summary=tree.clean(summary), outcome=outcome
     )

@@ -17,8 +17,9 @@ from depute.bridges.mcp import results, tools
 from depute.bridges.mcp.attend import Context, attend, can_ask, take_answers
 from depute.bridges.mcp.job import Job
 from depute.core.errors import DeputeError, UsageError
-from depute.core.events import ApprovalAsked, session_of
-from depute.core.inheritance import META_KEY, PER_CALL, VARIABLE
+from depute.core.events import ApprovalAsked, Event, Replied, Spent, session_of
+from depute.core.inheritance import META_KEY, PER_CALL, SPENT_KEY, VARIABLE
+from depute.core.messages import Usage
 from depute.core.text import one_line
 from depute.policy.bounds import bounds_of
 from depute.sdk.activity import Board
@@ -39,6 +40,7 @@ class Bridge:
         self._shared = find_terms(None) == PER_CALL  # by the runs of a depute above
         self._sessions: dict[tuple[str | None, bool], asyncio.Task[tuple[Session, Board]]] = {}
         self._jobs: dict[str, Job] = {}
+        self._unbilled = Usage()  # to the depute above
         self._exits = AsyncExitStack()
 
     async def serve(self) -> None:
@@ -60,6 +62,12 @@ class Bridge:
         return types.ListToolsResult(tools=tools.listing())
 
     async def _call_tool(self, context: Context, call: types.CallToolRequestParams) -> Result:
+        result = await self._answer(context, call)
+        if self._shared and isinstance(result, types.CallToolResult) and self._unbilled != Usage():
+            result.meta, self._unbilled = {SPENT_KEY: msgspec.to_builtins(self._unbilled)}, Usage()
+        return result
+
+    async def _answer(self, context: Context, call: types.CallToolRequestParams) -> Result:
         if call.name not in tools.ARGUMENTS:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool {one_line(call.name)!r}.")
         # Models often send null for an argument that they mean to leave out.
@@ -108,7 +116,12 @@ class Bridge:
         await self._exits.enter_async_context(session)
         board = Board()
         session.subscribe(board.hear)
+        session.subscribe(self._count)
         return session, board
+
+    def _count(self, event: Event) -> None:
+        if isinstance(event, Replied | Spent):
+            self._unbilled += event.reply.usage if isinstance(event, Replied) else event.usage
 
     # Jobs
 

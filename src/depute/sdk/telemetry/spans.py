@@ -54,8 +54,9 @@ class Spans:
                 pass
             case ev.Replied():
                 self._replied(run, event)
-            case ev.Spent() if run.spec.agent.runtime == "native":  # a summary of its context
-                self._chat(run, _tokens(event.usage)).end(_nanos(event.at))
+            case ev.Spent() if run.spec.agent.runtime == "native":
+                if not run.tools:  # a summary of its context, and not the bill of a depute below
+                    self._chat(run, _tokens(event.usage)).end(_nanos(event.at))
             case ev.Spent():
                 run.spent += event.usage
                 run.span.set_attributes(_tokens(run.spent))

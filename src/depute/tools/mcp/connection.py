@@ -5,11 +5,13 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from depute.core.errors import ToolError
-from depute.core.inheritance import META_KEY, PER_CALL, bequest
+from depute.core.inheritance import META_KEY, PER_CALL, SPENT_KEY, bequest
+from depute.core.messages import Usage
 from depute.core.text import clip, one_line
 from depute.core.tool import Outcome
 from depute.tools.mcp import transport
@@ -60,8 +62,14 @@ class Connection:
         name, timeout = self._server.name, self._server.config.timeout
         try:
             async with asyncio.timeout(timeout):
-                result = await self._client.call_tool(tool, arguments, meta=self._caller())
-                return outcome_of(result, images)
+                terms = self._caller()
+                result = await self._client.call_tool(tool, arguments, meta=terms)
+                outcome = outcome_of(result, images)
+                if terms and (spent := (result.meta or {}).get(SPENT_KEY)):
+                    usage = msgspec.convert(spent, Usage)
+                    if min(usage.input_tokens, usage.output_tokens, usage.usd or 0) >= 0:
+                        outcome.spent = usage
+                return outcome
         except TimeoutError:
             raise ToolError(
                 f"The MCP server {name} did not answer within {timeout:g} s. "
