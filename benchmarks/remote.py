@@ -16,6 +16,10 @@ import psutil
 import depute
 from benchmarks.support.measure import row, scratch, seconds, table
 from depute.core import events as ev
+from depute.core.config import Limits
+from depute.journal.postgres import PostgresStore
+from depute.journal.shared import SharedJournal
+from depute.runtimes.remote.purse import SharedPurse
 from tests.support.fleet import Fleet, said, stored, until
 from tests.support.folders import commit
 from tests.support.stack import new_stack, sql
@@ -204,6 +208,24 @@ async def load(bench):
         row(*each_of(400, empty, bench.resident(workers)))
 
 
+async def locks(bench):
+    table(
+        "A session's two locks",
+        "One transaction at a time, from one process, over loopback. Medians of 500.",
+        *("Transaction", "ms"),
+    )
+    async with aclosing(SharedJournal(PostgresStore(os.environ["DEPUTE_DATABASE_URL"]))) as journal:
+        purse = SharedPurse(journal.store, "locks", Limits(), None, None)
+        async with journal.drive("locks", lambda event: None) as writer:
+
+            async def commit_event():
+                writer.append(ev.Notice(run="locks", text="x" * 1000))
+                await writer.committed()
+
+            for label, work in (("budget", purse.sync), ("journal", commit_event)):
+                row(label, 1000 * median([await seconds(work()) for _ in range(500)]))
+
+
 async def takeover(bench):
     table(
         "Takeover",
@@ -233,7 +255,7 @@ async def holders(session):
 
 
 def main():
-    parts = {part.__name__: part for part in (overhead, scaling, load, takeover)}
+    parts = {part.__name__: part for part in (overhead, scaling, load, locks, takeover)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     names = parser.parse_args().only or parts
