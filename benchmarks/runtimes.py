@@ -42,7 +42,8 @@ async def main(folder: Path) -> None:
     table(
         "An external child",
         """Wall ms beyond the program's own, which is a shell script that prints Codex's stream at
-        once: admission, the sandbox, two scans of the workspace and the journal. Target: 50.""",
+        once: admission, the sandbox, two scans of the workspace and the journal. The first row's
+        first child also pays for the imports. Target: 50.""",
         *("Files", "Child", "A session's first", f"Median of {ROUNDS} more"),
     )
     for files in (100, 5000):

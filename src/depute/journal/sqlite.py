@@ -76,7 +76,9 @@ class SqliteStore:
     async def scrub(self) -> None:
         # Zeroing deleted rows misses the stale copies that moving a row leaves in a page.
         def rewrite() -> bool:
-            with closing(sqlite3.connect(self.path, self._patience, isolation_level=None)) as db:
+            with closing(
+                sqlite3.connect(self.path, timeout=self._patience, isolation_level=None)
+            ) as db:
                 db.execute("VACUUM")
                 return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
@@ -120,7 +122,7 @@ class SqliteStore:
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
         if os.stat(self.path).st_mode & 0o077:
             os.chmod(self.path, 0o600)
-        db = sqlite3.connect(self.path, _BLOCK, isolation_level=None)
+        db = sqlite3.connect(self.path, timeout=_BLOCK, isolation_level=None)
         try:
             if self._format(db) == 0:
                 self._create(db)
