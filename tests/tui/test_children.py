@@ -185,3 +185,24 @@ async def test_quitting_asks_while_children_work_and_they_resume_as_interrupted(
         assert "interrupted" in user.line("■ explorer Look")
         await user.press("ctrl+r")
         await user.see("✓ explorer Look")
+
+
+async def test_ctrl_o_opens_a_map_and_a_reader_keeps_their_place(model, terminal):
+    lines = "\n\n".join(f"Line {number}." for number in range(40))
+    fan_out = call("AgentMap", subagent_type="explorer", prompt="Do {item}", items=[*"abc"])
+    model.on("Go", fan_out, "Done", lines)
+    model.on("Do", lambda request: f"Seen {request.task[-1]}")
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("● Done")
+        await user.press("ctrl+o")
+        await user.see("  ✓ explorer a", "    ← Seen c", "Ctrl+O folds")
+        await user.send("More")
+        await user.see("Line 39.")
+        await user.idle()
+        await user.press("pageup")
+        await user.see("more below")
+        place = user.screen.split("\n")[:10]
+        await user.press("ctrl+o")
+        await user.gone("Ctrl+O folds")
+        assert user.screen.split("\n")[:10] == place

@@ -226,3 +226,14 @@ async def test_no_escape_sequence_reaches_the_terminal_through_the_input(
         await user.type("@note")
         await user.see("notes")
         assert len(user.app.completion.suggestions) == 1
+
+
+async def test_an_input_that_is_taller_than_its_box_follows_the_cursor(model, terminal):
+    async with terminal() as user:
+        for number in range(9):
+            await user.type(f"line{number}")
+            await user.press("ctrl+j")
+        await user.gone("line2")
+        await user.type("漢" * 37)
+        await user.type("字")
+        await user.see("字")

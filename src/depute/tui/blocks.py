@@ -1,8 +1,9 @@
 """The things that a conversation shows, one below the other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 from textual.strip import Strip
 
 from depute.core.errors import ToolError
@@ -41,6 +42,24 @@ class Block:
 
     def changed(self) -> None:
         self._drawn = None
+
+    def expansion(self) -> Sequence["Block"]:
+        """What follows it when expanded: so many blocks that only those in view can be drawn."""
+        return ()
+
+
+class Indented(Block):
+    def __init__(self, inner: Block) -> None:
+        self._inner, self.group = inner, inner.group
+
+    def lines(self, look: Look) -> list[Strip]:
+        return ink.behind(self._inner.lines(replace(look, width=look.width - 2)), ("  ", ""))
+
+
+def laid_out(blocks: Sequence[Block], expanded: bool) -> list[Block]:
+    if not expanded:
+        return list(blocks)
+    return [each for block in blocks for each in (block, *block.expansion())]
 
 
 class Drawn(Block):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 from textual.strip import Strip
@@ -15,7 +15,7 @@ from depute.core.text import clip, count, one_line
 from depute.engine.digest import STOPPED, doubts, some
 from depute.sdk.activity import Activity, map_line
 from depute.tui import ink
-from depute.tui.blocks import Block, Call, Look
+from depute.tui.blocks import Block, Call, Indented, Look, laid_out
 from depute.tui.ink import ACCENT, BAD, BOLD, DIM, DOUBT, GOOD, Part
 
 WIDE = 100  # columns from which the figures are spelled out
@@ -138,8 +138,8 @@ class Child(Branch):
             task = ink.prose(clip(self.task, 2000), width - 2, DIM)
             body += ink.behind(ink.shortened(task, 2, width - 2), ("→ ", DIM))
             body += [ink.row(width, *step.heading()) for step in self.steps]
-        for branch in self.below:
-            body += branch.lines(inner)
+        for block in laid_out(self.below, look.expanded):
+            body += block.lines(inner)
         if report and look.expanded and report.text:
             text = ink.prose(clip(report.text.strip(), 4000), width - 2)
             body += ink.behind(ink.shortened(text, REPORT_LINES, width - 2), ("← ", DIM))
@@ -161,6 +161,7 @@ class Fanout(Branch):
         self.unfolded = False  # the tree shows all its items
         self.progress = ev.MapProgress(map=self.id, total=len(plan.items))
         self._troubled: dict[Child, None] = {}
+        self._items: list[Block] = []
 
     @property
     def unstarted(self) -> int:
@@ -206,14 +207,18 @@ class Fanout(Branch):
         )
 
     def draw(self, look: Look) -> list[Strip]:
-        inner = replace(look, width=look.width - 2)
-        worst = sorted(self._troubled, key=lambda child: child.status == "completed")
-        shown = self.below if look.expanded else worst[:TROUBLES]
-        body = [line for branch in shown for line in branch.lines(inner)]
-        if not look.expanded and len(worst) > TROUBLES:
-            more = f"… {len(worst) - TROUBLES:,} more to look at (Ctrl+T)"
-            body.append(ink.row(inner.width, (more, DOUBT)))
-        return [self.headline(look.width), *ink.behind(body, ("  ", ""))]
+        lines = [self.headline(look.width)]
+        if not look.expanded:
+            worst = sorted(self._troubled, key=lambda child: child.status == "completed")
+            lines += [line for child in worst[:TROUBLES] for line in Indented(child).lines(look)]
+            if len(worst) > TROUBLES:
+                more = f"  … {len(worst) - TROUBLES:,} more to look at (Ctrl+T)"
+                lines.append(ink.row(look.width, (more, DOUBT)))
+        return lines
+
+    def expansion(self) -> Sequence[Block]:
+        self._items += map(Indented, self.below[len(self._items) :])
+        return self._items
 
 
 def elapsed(seconds: float) -> str:

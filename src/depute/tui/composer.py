@@ -66,6 +66,9 @@ class Editor(TextArea):
         event.stop()
         event.prevent_default()
 
+    def on_text_area_changed(self) -> None:
+        self.scroll_cursor_visible()  # the edit tried before it knew of a new line
+
     def on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()

@@ -11,7 +11,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from depute.tui import ink
-from depute.tui.blocks import Block, Call, Look
+from depute.tui.blocks import Block, Call, Look, laid_out
 
 WHEEL = 3  # lines
 _REVERSE = Style(reverse=True)
@@ -82,7 +82,8 @@ class Scroll(Lines):
         id: str | None = None,
     ) -> None:
         super().__init__(self._visible, id)
-        self._blocks, self._fetch_diff = blocks, fetch_diff
+        self._source, self._fetch_diff = blocks, fetch_diff
+        self._blocks: list[Block] = []  # as last laid out
         self.expanded = False
         self._place: tuple[int, int] | None = None if follow else (0, 0)  # None: at the end
 
@@ -119,14 +120,25 @@ class Scroll(Lines):
         self.screen.clear_selection()
         self.update()
 
+    def _lay_out(self) -> None:
+        """A reader who has scrolled up stays at the same block, as others come, go or move."""
+        old, self._blocks = self._blocks, laid_out(self._source(), self.expanded)
+        if not self._place or not (near := old[(at := self._place[0]) : at + 2]):
+            return
+        if self._blocks[at : at + 1] != near[:1]:
+            now = {block: index for index, block in enumerate(self._blocks)}
+            earlier = next((now[block] for block in reversed(old[:at]) if block in now), 0)
+            at = min((now[block] for block in near if block in now), default=earlier)
+            self._place = at, self._place[1] * (now.get(near[0]) == at)
+
     def _lines_of(self, at: int) -> list[Strip]:
-        blocks = self._blocks()
+        blocks = self._blocks
         lines = blocks[at].lines(Look(self._width, self.expanded, self._fetch_diff))
         joined = not at or "" != blocks[at].group == blocks[at - 1].group
         return lines if joined or not lines else [ink.BLANK, *lines]
 
     def _shifted(self, place: tuple[int, int], lines: int) -> tuple[int, int]:
-        at, line, total = place[0], place[1] + lines, len(self._blocks())
+        at, line, total = place[0], place[1] + lines, len(self._blocks)
         at = min(at, total)
         while line < 0 < at:
             at -= 1
@@ -136,10 +148,11 @@ class Scroll(Lines):
         return at, max(line, 0)
 
     def _end(self) -> tuple[int, int]:
-        return self._shifted((len(self._blocks()), 0), -self.size.height)
+        return self._shifted((len(self._blocks), 0), -self.size.height)
 
     def _visible(self, width: int) -> list[Strip]:
-        height, total = self.size.height, len(self._blocks())
+        self._lay_out()
+        height, total = self.size.height, len(self._blocks)
         at, skip = self._shifted(self._place, 0) if self._place else self._end()
         lines: list[Strip] = []
         while at < total and len(lines) <= height:
