@@ -14,7 +14,7 @@ from depute.core.messages import Image
 from depute.core.model import Model
 from depute.core.report import Command, Report
 from depute.core.tool import Change, Intent, Permit, View
-from depute.core.workspace import Workspace
+from depute.core.workspace import Work, Workspace, Worktree
 from depute.engine.clock import Clock
 from depute.engine.halt import Halt
 from depute.engine.host import Kit, Runtime
@@ -72,6 +72,9 @@ class Run:
         return (
             self.parent.workspace if self.parent and not self.spec.direct else self.tree.workspace
         )
+
+    async def branch(self, work: Work) -> Worktree:
+        return await self.outer_workspace.branch(self.id, work, self.view)
 
     @property
     def outer_grant(self) -> Grant:

@@ -41,6 +41,7 @@ class Pen(SessionWriter):
     Those events go to `hear` and are then published, in order with the writer's own.
     """
 
+    _committer: "SharedCommitter"
     hear: Callable[[Event], None] | None = None
     on_failure: Callable[[str], None] | None = None
     run: str | None = None  # None: it is the driver's
@@ -74,13 +75,15 @@ class Pen(SessionWriter):
         if first and self.on_failure:
             self.on_failure(reason)
 
+    def look(self) -> None:
+        if self.listeners:
+            self._committer.look()
+
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
         """Otherwise it catches up only when it commits."""
-        committer = self._committer
-        assert isinstance(committer, SharedCommitter)
         self.listeners += 1
-        committer.listen(self)
+        self._committer.listen(self)
         try:
             yield
         finally:
@@ -100,6 +103,10 @@ class SharedCommitter(Committer):
         self._listening.add(pen)
         self._ticker = self._ticker or self.loop.call_later(POLL, self._tick)
 
+    def look(self) -> None:
+        self._look = True
+        self.hurry()
+
     def close(self) -> None:
         if self._ticker:
             self._ticker.cancel()
@@ -110,8 +117,7 @@ class SharedCommitter(Committer):
         self._listening = {pen for pen in self._listening if pen.listeners}
         pause = POLL + POLL_PER_PEN * len(self._listening)
         self._ticker = self.loop.call_later(pause, self._tick) if self._listening else None
-        self._look = True
-        self.hurry()
+        self.look()
 
     async def _serve(self) -> None:
         while True:

@@ -79,7 +79,7 @@ class Isolation:
             earlier = await self._trees.shelved(run.id) if run.record.turns else None
             now = await outer.snapshot(run.view)
             combined = await self._trees.merge(now, earlier or Work(now, now))
-            self._worktree = await outer.branch(run.id, Work(now, combined.tree), run.view)
+            self._worktree = await run.branch(Work(now, combined.tree))
         except (WorkspaceError, OSError) as error:
             raise Halt("failed", f"Not started, as it cannot be isolated: {error}") from None
         run.workspace = self._worktree

@@ -6,7 +6,8 @@ between, `engine.work.work`, is handed to a worker. The two speak through the jo
     notes.py        what they say to each other, and the state of a handoff that derives from it
     caller.py       the caller's tree, whose runs mirror what workers record
     handoff.py      the caller's side of one handoff
-    visit.py        the worker's side of it
+    landing.py      the worktree that the work comes back into
+    visit.py        the worker's side of a handoff
     lookout.py      the caller's watch for a queue without workers
     checkpoints.py  the worker's writer, which commits files together with the calls that made them
     site.py         what a worker keeps of a session

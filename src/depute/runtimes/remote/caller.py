@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from depute.core.agent import Task
 from depute.core.grant import Grant
 from depute.core.messages import Image
 from depute.core.model import Model
+from depute.core.workspace import Work, Worktree
 from depute.engine.halt import Halt
 from depute.engine.host import Kit
 from depute.engine.record import Record
@@ -22,11 +23,13 @@ from depute.journal.shared import Pen, SharedJournal
 from depute.policy.grants import is_read_only, why_not_named
 from depute.runtimes.remote import notes
 from depute.runtimes.remote.handoff import hand_off
+from depute.runtimes.remote.landing import Landing
 from depute.runtimes.remote.live import Hearer
 from depute.runtimes.remote.lookout import Lookout
 from depute.runtimes.remote.parcels import Parcels, Snapshots
 from depute.runtimes.remote.purse import SharedPurse
 from depute.runtimes.remote.temporal import Scheduler
+from depute.workspace.folder import Folder
 
 _WRITERS = ("Edit", "Write", "Move", "Delete", "Bash")
 
@@ -78,6 +81,11 @@ class FarRun(Run):
             message = ev.Prompted(text=self.tree.clean(text), images=images, origin=origin, key=key)
             self.relay(notes.Mail(self.id, message))
 
+    async def branch(self, work: Work) -> Worktree:
+        if self.record.turns:  # its earlier work is looked at before it is sent
+            return await super().branch(work)
+        return Landing(cast(Folder, self.outer_workspace).workspace, self.id, work, self.view)
+
     def stop(self, ending: Halt) -> None:
         if self.root is self:
             super().stop(ending)
@@ -101,7 +109,7 @@ class CallerTree(Tree):
         self.handoffs = notes.open_handoffs(past)
         self._known = past[-1].seq if past else 0  # what the records were replayed from
         self._records: dict[str, Record] = {}  # that a worker may add to
-        self._live_events = Hearer(self._turns_of, self.publish)
+        self._live_events = Hearer(self._turns_of, self.publish, self.writer.look)
         self.lookout = Lookout(sender.scheduler, sender.warn, self._any_taken)
         self.snapshots = Snapshots()
 

@@ -18,6 +18,7 @@ from depute.engine.host import Kit
 from depute.engine.loop import MAX_OBJECTIONS
 from depute.engine.run import Run
 from depute.runtimes.remote import notes
+from depute.runtimes.remote.landing import Landing
 from depute.workspace.folder import Folder
 
 if TYPE_CHECKING:
@@ -204,6 +205,8 @@ class _Handoff:
     async def _bring_to(self, work: Work) -> None:
         """Make the caller's worktree hold what the worker's does."""
         worktree, sent = cast(Worktree, self._run.workspace), self._state.sent.work
+        if isinstance(worktree, Landing):
+            await worktree.whole()
         if not self._inherited:  # or an earlier caller may have done any part of this
             with suppress(Outdated):  # an ignored file is in the way
                 await worktree.apply(await worktree.trees.difference(sent.tree, work.tree))

@@ -15,6 +15,7 @@ from depute.core.errors import JournalError
 from depute.journal.postgres import PostgresStore
 
 GATHER = 0.05  # seconds
+_NUDGE = ""
 _PIECE = 1000  # characters. A notification holds under 8,000 bytes, and one can take six
 
 
@@ -34,6 +35,11 @@ class Speaker:
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._send())
 
+    async def nudge(self) -> None:
+        """Have the caller read the journal now, and not at its next poll."""
+        with suppress(JournalError):
+            await self._store.notify(self._session, [_NUDGE])
+
     async def _send(self) -> None:
         while self._waiting:
             waiting, self._waiting = self._waiting, []
@@ -47,14 +53,20 @@ class Hearer:
     """A piece is shown during its own turn: not before the last reply, and not after its own."""
 
     def __init__(
-        self, turns_of: Callable[[str], int | None], publish: Callable[[ev.Event], None]
+        self,
+        turns_of: Callable[[str], int | None],
+        publish: Callable[[ev.Event], None],
+        look: Callable[[], None],
     ) -> None:
-        self._turns_of, self._publish = turns_of, publish
+        self._turns_of, self._publish, self._look = turns_of, publish, look
         self._early: list[_Live] = []
 
     def hear(self, text: str) -> None:
-        self._early.append(msgspec.json.decode(text, type=_Live))
-        self.pass_on()
+        if text == _NUDGE:
+            self._look()
+        else:
+            self._early.append(msgspec.json.decode(text, type=_Live))
+            self.pass_on()
 
     def pass_on(self) -> None:
         waiting, self._early = self._early, []

@@ -168,6 +168,7 @@ class Visit:
             notes.Returned(state.sent.id, ending, run.output, streamed, tuple(self._warnings))
         )
         await self._writer.committed()
+        await self._speaker.nudge()
 
     # Speaking with the caller
 
