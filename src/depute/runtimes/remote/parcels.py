@@ -56,7 +56,7 @@ class Parcels:
     ) -> None:
         """`into` runs git in the repository that takes what arrives."""
         self._store, self._session, self._git = store, session, git
-        self._into = into or git.run
+        self._into: Callable[..., bytes] = into or git.run
         self._here: set[str] = set()  # both in the database and on this machine
         self._terms: dict[str, Any] = {}
         self._latest: str | None = None
