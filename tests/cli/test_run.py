@@ -54,6 +54,7 @@ async def test_events_are_json_lines(model, cli):
         (["--session", "0123456789", "Go"], "no session"),
         (["--source", "other", "Go"], "no source"),
         (["--output-schema", "absent.json", "Go"], "absent.json"),
+        (["--output-schema", '{"title": "\udcff"}', "Go"], "--output-schema"),
         (["-C", "absent", "Go"], "absent"),
         ([], "Give a prompt"),
     ],
@@ -157,3 +158,18 @@ async def test_a_map_that_is_stopped_says_so_once(model, cli):
     assert (done.status, done.out) == (1, "## x\nDone\n\n" * paid)
     assert f"map: {paid}/50 · {50 - paid} not done" in done.err
     assert done.err.count("Reached the limit") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "cause"),
+    [
+        ("{} agents list 1</dev/null", 1, "Bad file descriptor"),
+        ("{} sessions list 1</dev/null", 1, "Bad file descriptor"),
+        ("mkdir x; cd x; rmdir ../x; {} run Go", 2, "current folder"),
+    ],
+)
+async def test_a_failure_of_the_system_is_one_line(model, project, line, status, cause):
+    line = line.format(f"env -u PYTHONUNBUFFERED {sys.executable} -m depute")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    done = await finish(await asyncio.create_subprocess_shell(line, cwd=project, **pipes))
+    assert (done.status, done.err.count("\n"), cause in done.err) == (status, 1, True), done.err

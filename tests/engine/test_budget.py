@@ -1,7 +1,11 @@
 import asyncio
+import json
 
 import pytest
+from aiohttp import web
 from support.scripted import agent, call, hang
+
+from depute import UsageError
 
 
 def spendthrift(request):
@@ -124,3 +128,33 @@ async def test_a_server_that_bills_more_than_it_was_sent_is_learnt_from(model, s
     assert report.status == "over_budget"
     assert report.usage.usd < 1 + 0.21
     assert not model.sent("<user>")  # such counts do not pass for a full window
+
+
+@pytest.mark.parametrize("ending", ["retried", "cancelled"])
+async def test_a_reply_that_breaks_off_is_in_the_report_as_in_the_budget(model, session, ending):
+    async def broken(request):
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request.http)
+        delta = {"choices": [{"index": 0, "delta": {"content": "word " * 600}}]}
+        await response.write(f"data: {json.dumps(delta)}\n\n".encode())
+        if ending == "cancelled":
+            await hang(request)
+        model.on("Go", "Done")
+        return response
+
+    model.on("Go", broken)
+    async with session() as s:
+        if ending == "cancelled":
+            s.subscribe(lambda e: type(e).__name__ == "Delta" and s.cancel(e.run), deltas=True)
+        report = await s.dispatch("explorer", "Go")
+        assert report.usage.output_tokens >= 1000
+        assert (report.usage.tokens, report.usage.usd) == (
+            s.budget.tokens.spent,
+            s.budget.usd.spent,
+        )
+
+
+@pytest.mark.parametrize("value", ["5", float("nan"), -1, None])
+def test_a_lifetime_budget_that_is_no_amount_is_refused(session, value):
+    with pytest.raises(UsageError, match="max_usd"):
+        session(budget={"max_usd": value})

@@ -6,6 +6,8 @@ import pytest
 from aiohttp import web
 from support.scripted import agent, call, finish, hang, start_depute
 
+from depute import UsageError
+
 
 def refuse(request):
     return web.json_response({"error": {"message": "No"}}, status=400)
@@ -193,3 +195,61 @@ async def test_a_resumed_run_keeps_all_its_results_and_denials(model, session, p
     assert (child.status, child.receipt.tool_calls) == ("completed", 5)
     assert "Write" in child.receipt.denied[0].reason
     assert b"THE_DETAIL" in model.requests[-1].raw
+
+
+@pytest.mark.parametrize("direct", [False, True])
+async def test_a_resume_whose_model_is_gone_says_so_and_another_takes_over(
+    session, project, monkeypatch, direct
+):
+    script = """
+    [[conversation]]
+    task = "^Top"
+    reply = [
+      { calls = [{ tool = "Agent", subagent_type = "plan", prompt = "Work" }] },
+      { text = "Done" },
+    ]
+    [[conversation]]
+    reply = [{ text = "Worked", delay = %d }]
+    """
+    (project / "old.toml").write_text(script % 600)
+    (project / "new.toml").write_text(script % 0)
+    monkeypatch.setenv("DEPUTE_MODEL", "script/old.toml")
+    async with session() as s:
+        await (s.start("plan", "Work") if direct else s.send("Top"))
+        await until(s, lambda event: event.run != s.id)
+    (project / "old.toml").unlink()
+    monkeypatch.setenv("DEPUTE_MODEL", "script/new.toml")
+    async with asyncio.timeout(10):
+        with pytest.raises(UsageError, match=r"old\.toml"):
+            async with session(session=s.id) as again:
+                await again.resume()
+        async with session(session=s.id, model="script/new.toml") as again:
+            assert again.report.status == "cancelled"
+            report = await again.resume()
+    assert {(run.status, run.model) for run in report.walk()} == {("completed", "script/new.toml")}
+
+
+async def test_limits_given_to_a_resume_bind_the_runs_that_it_carries_on(model, session):
+    model.on("Top", agent("Work"), call("Glob", pattern="*"))
+    model.on("Work", hang)
+    async with session(max_turns=9) as s:
+        await s.send("Top")
+        await model.until("Work")
+    model.on("Work", call("Glob", pattern="*"))
+    async with session(session=s.id, max_turns=3) as again:
+        report = await again.resume()
+    assert [(run.status, run.turns) for run in report.walk()] == [("max_turns", 3)] * 2
+
+
+async def test_a_reply_cut_off_before_any_text_adds_nothing_to_the_answer(session, project):
+    (project / "s.toml").write_text("""
+    [[conversation]]
+    reply = [
+      { text = "Let me look.", calls = [{ tool = "Glob", pattern = "*" }] },
+      { thinking = "Hm", stop = "length" },
+      { text = "The ", stop = "length" },
+      { text = "answer" },
+    ]
+    """)
+    async with session(model="script/s.toml") as s:
+        assert (await s.run("Go")).text == "The answer"

@@ -57,6 +57,8 @@ async def test_a_map_past_the_agent_limit_starts_nobody(model, session):
         ("items.JSON", '["a", 2, {"k": 1}]', ["2", "a", '{"k":1}']),
         ("items.jsonl", '"a"\n\n{"k": 1}\n', ["a", '{"k":1}']),
         ("items.csv", '"a, b"\nc\n', ["a, b", "c"]),
+        ("items.csv", '"a, b, c";d\n1;2\n', ['{"a, b, c":"1","d":"2"}']),
+        ("items.tsv", "a, b\nc, d\n", ["a, b", "c, d"]),
         ("items.csv", "id;name\r\n1;Zoë\r\n;\r\n", ['{"id":"1","name":"Zoë"}']),
     ],
 )
@@ -154,3 +156,28 @@ async def test_a_digest_follows_the_parents_window(model, session, tokens, items
         await s.run("Top")
     digest = model.sent("Top")[-1].last
     assert (digest.count("Start"), digest.count("End")) == (items, items * whole)
+
+
+async def test_a_map_that_was_left_behind_gets_a_bounded_digest(model, session):
+    items = list(range(60))
+    model.on(
+        "Top", call("AgentMap", subagent_type="default", prompt="Item {item}", items=items), "OK"
+    )
+    model.on("Item", "word " * 2000)
+    model.on("Item 50", hang)
+    async with session(max_parallel=1) as s:
+        top = await s.send("Top")
+        await model.until("Item 50")
+        s.interrupt()
+        await top.wait()
+        await s.run("What now?")
+    (result,) = model.requests[-1].results
+    assert result.startswith("Cancelled with 9 items not started.\n51 items: 50 completed")
+    assert (result.count("<report "), len(result) < 100_000) == (50, True)
+
+
+async def test_a_retry_asks_again_after_a_refusal(model, session):
+    model.on("Item", lambda request: model.stream("No", request, "content_filter"), "Done")
+    async with session() as s:
+        assert [r.status async for r in s.map("default", "Item {item}", ["a"])] == ["failed"]
+        assert (await s.resume(retry_failed=True)).status == "completed"

@@ -1,9 +1,12 @@
+import asyncio
 import itertools
 import re
 
 import pytest
 from aiohttp import web
-from support.scripted import agent, call
+from support.scripted import agent, call, hang
+
+from depute import UsageError
 
 SUMMARY = "<user>"  # how the request for a summary starts
 
@@ -46,12 +49,7 @@ async def test_old_output_is_masked_in_rare_steps(model, session, project):
 
 
 async def test_a_summary_follows_when_masking_is_not_enough(model, session):
-    turns = itertools.count()
-
-    def talk(request):
-        return call("Glob", pattern="x" * 3000) if next(turns) < 30 else "Done"
-
-    model.on("Go", talk)
+    model.on("Go", rambling(30))
     model.on(SUMMARY, "THE SUMMARY")
     async with session(settings=window(10_000)) as s:
         report = await s.dispatch("explorer", "Go and keep these words")
@@ -66,8 +64,7 @@ async def test_a_providers_overflow_error_is_recovered_from(model, session, proj
 
     def strict(request):
         if len(request.raw) > 40_000:
-            error = {"message": "Too long", "code": "context_length_exceeded"}
-            return web.json_response({"error": error}, status=400)
+            return too_long(request)
         return call("Read", file_path="a.txt") if request.turn < 12 else "Done"
 
     model.on("Go", strict)
@@ -97,3 +94,104 @@ async def test_no_request_passes_a_strict_window(model, session, filler, tokens)
         for _ in range(16):
             assert (await s.run(f"Top {words}")).status == "completed"
     assert max(size(request) + request.max_tokens for request in model.requests) <= tokens
+
+
+def rambling(turns):
+    """Replies that no masking can shorten, and then an answer."""
+    count = itertools.count()
+    return lambda request: call("Glob", pattern="x" * 3000) if next(count) < turns else "Done"
+
+
+async def test_the_latest_task_and_a_folders_instructions_outlive_summaries(
+    model, session, project
+):
+    (project / "sub").mkdir()
+    (project / "sub/AGENTS.md").write_text("Use tabs here.")
+    (project / "sub/a.py").write_text("pass\n")
+    model.on("First", "One")
+    model.on(SUMMARY, "So far")
+    async with session(settings=window(12_000)) as s:
+        await s.run("First")
+        read, ramble = call("Read", file_path="sub/a.py"), rambling(30)
+        replies = iter([read, *(ramble(None) for _ in range(30)), read, "Done"])
+        model.on("First", lambda request: next(replies))
+        assert (await s.run("Now this, word for word")).status == "completed"
+    assert len(model.sent(SUMMARY)) > 1
+    assert model.requests[-1].task.endswith("</earlier_work>\nNow this, word for word")
+    assert "Use tabs here." in model.requests[-1].last
+
+
+def too_long(request):
+    error = {"message": "Too long", "code": "context_length_exceeded"}
+    return web.json_response({"error": error}, status=400)
+
+
+@pytest.mark.parametrize("summary", [" ", too_long])
+async def test_without_a_summary_the_latest_work_stays_as_it_was(model, session, summary):
+    model.on("Go", rambling(20))
+    model.on(SUMMARY, summary)
+    async with session(settings=window(10_000)) as s:
+        assert (await s.dispatch("explorer", "Go")).status == "completed"
+    assert "xxxx" in model.requests[-1].task
+    assert max(len(request.raw) for request in model.requests) < 10_000 * 4
+
+
+async def test_reports_that_one_call_returns_are_cut_to_equal_shares(model, session):
+    waiting = asyncio.Event()
+
+    async def long(request):
+        await waiting.wait()
+        return "word " * 3000
+
+    async def short(request):
+        await ended.wait()
+        return "Short and whole."
+
+    def hear(event):
+        kind = type(event).__name__
+        waiting.set() if kind == "CallStarted" and event.summary == "wait" else None
+        ended.set() if kind == "RunFinished" and next(endings) == 6 else None
+
+    ended, endings = asyncio.Event(), itertools.count(1)
+    jobs = agent("Long", background=True) * 6 + agent("Short", background=True)
+    model.on("Top", jobs, call("AgentControl", action="wait"), "Done")
+    model.on("Long", long)
+    model.on("Short", short)
+    async with session(settings=window(12_000)) as s:
+        s.subscribe(hear)
+        assert (await s.run("Top")).status == "completed"
+    last = model.sent("Top")[-1]
+    assert (last.last.count("<report "), "Short and whole." in last.last) == (7, True)
+    assert len(last.raw) < 12_000 * 4
+
+
+async def test_an_interruption_stops_a_compaction_and_the_status_stays(model, session):
+    model.on("Go", call("Glob", pattern="*"))
+    model.on(SUMMARY, hang)
+    async with asyncio.timeout(60), session(max_turns=2) as s:
+        await s.run("Go")
+        compaction = asyncio.create_task(s.compact())
+        await model.until(SUMMARY)
+        s.interrupt()
+        with pytest.raises(UsageError, match="nterrupted"):
+            await compaction
+        assert (s.busy, s.report.status) == (False, "max_turns")
+
+
+async def test_a_message_waits_for_a_compaction(model, session):
+    go_on = asyncio.Event()
+
+    async def summary(request):
+        await go_on.wait()
+        return "THE SUMMARY"
+
+    model.on("Go", "Done")
+    model.on(SUMMARY, summary)
+    async with session() as s:
+        await s.run("Go")
+        compaction = asyncio.create_task(s.compact())
+        await model.until(SUMMARY)
+        asyncio.get_running_loop().call_soon(go_on.set)
+        assert (await s.run("More")).status == "completed"
+        await compaction
+    assert "THE SUMMARY" in model.requests[-1].task

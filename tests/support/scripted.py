@@ -96,6 +96,7 @@ class ScriptedModel:
 
     async def _serve(self, http):
         self.requests.append(request := Request(await http.read()))
+        request.http = http  # for a reply that streams by itself
         self.active += 1
         self.peak = max(self.peak, self.active)
         try:

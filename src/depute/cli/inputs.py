@@ -31,7 +31,7 @@ def read_text(path: str) -> str:
 def parse_json(text: str, source: str) -> Any:
     try:
         return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise UsageError(f"{source} is not valid JSON: {error}.") from None
 
 
@@ -61,9 +61,11 @@ def _rows(text: str, path: str) -> list[Any]:
     import io
 
     first = text.lstrip().partition("\n")[0]
+    delimiters = "\t" if path.lower().endswith(".tsv") else ",;\t"
     if first.lower().startswith("sep=") and len(first) == 5:  # as Excel writes it
-        text, first = text.lstrip()[6:], first[4]
-    delimiter = max(",;\t", key=first.count)
+        text, delimiters = text.lstrip()[6:], first[4]
+    unquoted = "".join(first.split('"')[::2])
+    delimiter = max(delimiters, key=unquoted.count)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]

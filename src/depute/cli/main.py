@@ -75,6 +75,7 @@ def main() -> None:
     try:
         with asyncio.Runner(loop_factory=getattr(args, "new_loop", None)) as runner:
             status = runner.run(args.main(args))
+        sys.stdout.flush()
     except DeputeError as error:
         print(f"depute: {printable(str(error))}", file=sys.stderr)
         status = 2 if isinstance(error, UsageError) else 1
@@ -83,5 +84,19 @@ def main() -> None:
     except BrokenPipeError:
         sys.stdout = None  # or the flush at exit would fail too
         status = 141
+    except OSError as error:
+        sys.stdout = None
+        status = _explain(error)
     gc.freeze()  # spares the interpreter a last collection
     sys.exit(status)
+
+
+def _explain(error: OSError) -> int:
+    """Say what the system refused, and return the exit status."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        print("depute: The current folder no longer exists.", file=sys.stderr)
+        return 2
+    print(f"depute: {printable(str(error))}", file=sys.stderr)
+    return 1

@@ -141,7 +141,7 @@ class Replied(BaseEvent, kw_only=True, tag="replied"):
 
 
 class Spent(BaseEvent, kw_only=True, tag="spent"):
-    """Usage that came with no reply: a summary, or an external runtime's total."""
+    """Usage that came with no reply: a summary, a broken stream, an external runtime's total."""
 
     usage: Usage
 

@@ -7,9 +7,9 @@ from depute.core import events as ev
 from depute.core.errors import Denied, JournalError, ToolError
 from depute.core.messages import ToolCall
 from depute.core.report import Command
-from depute.core.text import one_line
+from depute.core.text import count, one_line
 from depute.core.tool import Action, Intent, Outcome
-from depute.engine.digest import digest
+from depute.engine.digest import digest, map_digest
 from depute.engine.gate import authorise, has_effects
 from depute.engine.run import Run
 
@@ -51,10 +51,20 @@ def close_calls(run: Run) -> None:
     for position, call in enumerate(record.calls):
         if position in record.outcomes or _lost(run, position):
             continue
-        own = f"{run.id}.{record.turns}.{position}"
-        ended = [r for key, r in record.reports.items() if key == own or key.startswith(own + "-")]
-        text = "\n".join(map(digest, ended)) or "Cancelled before it ran."
+        text = _came_of(run, f"{record.turns}.{position}") or "Cancelled before it ran."
         _finish(run, position, call.name, "", Outcome(text, is_error=True))
+
+
+def _came_of(run: Run, key: str) -> str:
+    """The reports of the children that a call started."""
+    reports, own = run.record.reports, f"{run.id}.{key}"
+    if report := reports.get(own):
+        return digest(report)
+    items = range(len(run.record.maps.get(key, ())))
+    if not (ended := [report for n in items if (report := reports.get(f"{own}-{n}"))]):
+        return ""
+    so_far = map_digest(ended, run.window or run.model.info.context_window)
+    return f"Cancelled with {count(len(items) - len(ended), 'item')} not started.\n{so_far}"
 
 
 def _lost(run: Run, position: int) -> bool:
@@ -106,7 +116,8 @@ async def _perform(run: Run, position: int, call: ToolCall, action: Action) -> N
     _finish(run, position, intent.tool, intent.summary, outcome)
     for path in outcome.read:
         for source, text in run.kit.instructions_for(path):
-            run.tell(f'<instructions from="{source}">\n{text}\n</instructions>', key=source)
+            once = f"{source}:{run.record.summaries}"  # a summary takes them out of the context
+            run.tell(f'<instructions from="{source}">\n{text}\n</instructions>', key=once)
     if hooks and (said := await hooks.after(run.id, run.name, intent.tool, arguments, outcome)):
         run.tell(f"A hook on {intent.tool} says: {said}")
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from depute.core import events as ev
 from depute.core.journal import Journal
 from depute.core.messages import Message, Reply, ToolResult, UserMessage
-from depute.engine.digest import OPENING
+from depute.engine.digest import FETCH, OPENING, fair_share
 from depute.engine.record import Record
 
 MASK_KEEPS = 160  # characters: enough for a report's id and the start of its receipt
+CUT = "\n[cut to fit the context; {}]"
 FORKED = "You are now a fork of this conversation. This call's result went to the original."
 
 
@@ -51,13 +52,24 @@ def shortened(message: Message, limit: int) -> Message:
         return message
     if len(message.text) <= limit and not message.images:
         return message
-    hint = "AgentControl report has it" if message.text.startswith(OPENING) else "ask for less"
-    text = f"{message.text[:limit]}\n[cut to fit the context; {hint}]"
+    if message.text.startswith(OPENING):
+        text = _cut_reports(message.text, limit)
+    else:
+        text = message.text[:limit] + CUT.format("ask for less")
     if len(text) >= len(message.text) and not message.images:
         return message
     if isinstance(message, UserMessage):
         return UserMessage(text)
     return ToolResult(message.call_id, text, message.is_error)
+
+
+def _cut_reports(text: str, limit: int) -> str:
+    """One call may return several. Each then gets a share, so that the last are not lost."""
+    note, reports = CUT.format(f"{FETCH} has it"), text.split(f"\n{OPENING}")
+    room = limit - len(note + OPENING) * (len(reports) - 1)
+    if (share := fair_share([len(report) for report in reports], room)) < MASK_KEEPS:
+        return text[:limit] + note
+    return f"\n{OPENING}".join(r if len(r) <= share else r[:share] + note for r in reports)
 
 
 def as_text(messages: Iterable[Message]) -> str:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 
+from msgspec.structs import replace
+
 from depute.core import events as ev
 from depute.core.agent import Task
 from depute.core.errors import UsageError
@@ -36,7 +38,8 @@ class Desk:
         self._idle = asyncio.Event()
         self._idle.set()
         self._endings: dict[str, Report] = {}  # a direct child for each status that came up
-        self._map_failure: Halt | None = None
+        self._verdict: Halt | None = None  # on the whole request, whatever its children say
+        self._compaction: asyncio.Task[int] | None = None
         self._maps: set[Map] = set()
         direct = {event.run for event in past if event.run.startswith(f"{spec.id}.0.")}
         keys = [run.split(".")[2].partition("-")[0] for run in direct]
@@ -49,10 +52,21 @@ class Desk:
     def busy(self) -> bool:
         return self._open > 0
 
+    async def listening(self, run_id: str) -> Run | None:
+        """The run, if it is working. Waits while it could neither be steered nor started."""
+        while True:
+            if (run := self.tree.runs.get(run_id)) and run.ending:
+                await run.gone()
+            elif self._compaction and run_id == self.spec.id:
+                await asyncio.wait([self._compaction])
+            else:
+                return run
+
     def say(self, text: str, images: tuple[Image, ...] = (), owed: Sequence[Task] = ()) -> Run:
         """Send the top run a message: it steers one that is working, and starts one that is not."""
         if not (top := self.tree.runs.get(self.spec.id)):
-            top = self._own(self.tree.launch(self._begin(restart=True)))
+            with self._request(restart=True) as top:
+                self._own(self.tree.launch(top))
         while self.notes:
             top.tell(self.notes.pop(0))
         top.tell(text, "user", images=images)
@@ -66,30 +80,22 @@ class Desk:
                 child = await self.tree.spawn(top, key, task, direct=True)
             except Halt as refusal:
                 child = unstarted(top, key, task, refusal)
-            if isinstance(child, Run):
-                self._open += 1
-                return self._own(child)
-            return self._note(child)
+            return self._own(child) if isinstance(child, Run) else self._note(child)
 
     async def follow_up(self, run_id: str, message: str) -> Run | Report:
         """Send a message to any run that is working, or to a finished child of the top run."""
         if not message.strip():
             raise UsageError("The message is empty.")
-        while run := self.tree.runs.get(run_id):
-            if not run.ending:
-                run.tell(message, "user")
-                return run
-            await run.gone()
+        if run := await self.listening(run_id):
+            run.tell(message, "user")
+            return run
         if run_id == self.spec.id:
             return self.say(message)
         if not self.record or run_id not in (*self.record.reports, *self.record.unfinished):
             raise UsageError(f"{run_id} is neither working nor a child of the top agent.")
         with self._request() as top:
             child = await self.tree.follow_up(top, run_id, message)
-            if isinstance(child, Run):
-                self._open += 1
-                self._own(child)
-            return child
+            return self._own(child) if isinstance(child, Run) else child
 
     async def map(
         self,
@@ -120,7 +126,7 @@ class Desk:
             if driver.cancelled() or driver.exception():
                 self._note(unstarted(top, key, task, interrupted()))
             elif job.failure:
-                self._map_failure = job.failure
+                self._verdict = job.failure
             self._leave()
             ended.put_nowait(None)
 
@@ -137,6 +143,19 @@ class Desk:
             if job in self._maps:
                 driver.cancel()
                 await asyncio.wait([driver])
+
+    def respecify(self, new_model: bool) -> None:
+        """Put what a resume would carry on under the limits, and perhaps the model, given now."""
+        if not (record := self.record):
+            return
+        now, model = self.spec, None
+        spec = replace(record.spec, max_turns=now.max_turns, timeout=now.timeout)
+        if new_model and (spec.model, spec.effort) != (now.model, now.effort):
+            model = self.tree.host.model(now.model, now.effort)
+            spec = replace(spec, model=now.model, effort=now.effort)
+        record.spec = spec
+        for child in record.unfinished.values():
+            self.tree.respecify(child, model)
 
     async def resume(self, past: Sequence[ev.Event], more_agents: bool, retry_failed: bool) -> None:
         """Carry on the latest request, with what is left of its budget."""
@@ -159,7 +178,6 @@ class Desk:
             if stopped and conversed:
                 left = record.calls, record.reply_due, record.unfinished, record.open_maps
                 out_of_budget = record.ended and record.ended.report.status == "over_budget"
-                self._open += 1
                 top = self._top = self._own(tree.resume(record, None))
                 if out_of_budget and not any(left):
                     top.tell("There is more budget now. Do what is left of the task.")
@@ -171,7 +189,6 @@ class Desk:
             mapped = tuple(f"{top.id}.{plan.key}-" for plan in plans)
             for child in list(record.unfinished.values()):
                 if (child.spec.direct or not conversed) and not child.spec.id.startswith(mapped):
-                    self._open += 1
                     self._own(tree.resume(child, top))
 
             async def finish(plan: ev.MapPlanned) -> None:
@@ -186,25 +203,39 @@ class Desk:
                     pass
 
             await asyncio.gather(*map(finish, plans))
+        except UsageError:  # a model is gone: the request is as unfinished as it was
+            self._verdict = interrupted()
+            raise
         finally:
             self._leave()
         await self.settled()
 
     async def compact(self) -> int:
         """Summarise the top run's context, as a request of its own."""
-        with self._request() as top:
-            try:
-                await top.model.ready()
-                top.window = top.model.info.context_window
-                top.kit = await self.tree.host.equip(top)
-                await shrink(top, summarise=True)
-            except Halt as halt:
-                raise UsageError(halt.error) from None
-            return (await open_prompt(top)).tokens
+        last = self.record and self.record.report
+        top = self._begin()
+        self._verdict = Halt(last.status, last.error) if last else Halt("cancelled", "Interrupted.")
+
+        def leave(_: object) -> None:
+            self._compaction = None
+            self._leave()
+
+        (work := asyncio.create_task(_compact(top))).add_done_callback(leave)
+        self._compaction = work
+        try:
+            await asyncio.wait([work])
+        finally:
+            if work.cancel():
+                await asyncio.wait([work])
+        if work.cancelled():
+            raise UsageError("Interrupted.")
+        return work.result()
 
     def interrupt(self) -> None:
         """Stop everything, in a way that `resume` can carry on."""
         self.tree.purse.withdraw_offer()
+        if self._compaction:
+            self._compaction.cancel()
         for job in self._maps:
             job.stop(interrupted())
         for run in list(self.tree.runs.values()):
@@ -218,8 +249,8 @@ class Desk:
         return f"0.{self._next_key - 1}"
 
     @contextmanager
-    def _request(self) -> Iterator[Run]:
-        top = self._begin()
+    def _request(self, restart: bool = False) -> Iterator[Run]:
+        top = self._begin(restart)
         try:
             yield top
         finally:
@@ -249,7 +280,7 @@ class Desk:
             self._record_terms(self._top)
 
     def _own(self, run: Run) -> Run:
-        """The request that is open for this run ends when the run does."""
+        """Keep the request open until this run has ended."""
 
         def ended(_: object) -> None:
             if run.parent and (report := run.report):
@@ -257,6 +288,7 @@ class Desk:
             self._leave()
 
         assert run.owner
+        self._enter()
         run.owner.add_done_callback(ended)
         return run
 
@@ -275,19 +307,30 @@ class Desk:
         if (top := self._top) and not top.record.ended:
             self.tree.finish(top, self._ending())
         self._endings.clear()
-        self._map_failure = None
+        self._verdict = None
         self._idle.set()
 
     def _ending(self) -> Halt:
         self._endings.pop("completed", None)
         report = self._endings.get("over_budget")
-        if self._map_failure and not report:
-            return self._map_failure
+        if self._verdict and not report:
+            return self._verdict
         if report := report or self._endings.get("cancelled"):
             return Halt(report.status, report.error, resumable=True)
         if self._endings:
             return Halt("failed", "Not every subagent completed.")
         return Halt("completed")
+
+
+async def _compact(top: Run) -> int:
+    try:
+        await top.model.ready()
+        top.window = top.model.info.context_window
+        top.kit = await top.tree.host.equip(top)
+        await shrink(top, summarise=True)
+    except Halt as halt:
+        raise UsageError(halt.error) from None
+    return (await open_prompt(top)).tokens
 
 
 def charge(budget: Budget, past: Sequence[ev.Event]) -> None:

@@ -53,6 +53,7 @@ async def _take_turn(run: Run) -> None:
             reply = await request(run, prompt, run.model.info.max_output)
         except ContextOverflow as error:
             # Either the window or our count of tokens was wrong: assume a smaller window.
+            run.streamed.clear()
             run.window = min(error.window or run.window, prompt.tokens * 4 // 5)
             if not tries_left or not await shrink(run):
                 raise
@@ -65,6 +66,7 @@ async def _take_turn(run: Run) -> None:
         except ModelUnavailable:
             if not tries_left or not _reroute(run):
                 raise
+            run.streamed.clear()
         else:
             run.streamed.clear()
             run.log(ev.Replied(reply=reply))
@@ -98,10 +100,11 @@ async def _objection(run: Run) -> str | None:
         from depute.engine.output import parse
 
         try:
-            run.output = parse(run.record.text, schema)
+            output = parse(run.record.text, schema)
             if validate := run.tree.validators.get(repr(schema)):
-                validate(run.output)
+                validate(output)
         except ValueError as error:
             return str(error)
+        run.output = output
     hooks = run.kit.hooks
     return await hooks.stop(run.id, run.name, run.record.text) if hooks else None

@@ -164,7 +164,7 @@ class Map:
         elif not isinstance(child, Run) and (record := parent.record.unfinished.get(run_id)):
             child = tree.resume(record, parent)
         elif isinstance(child, Report) and child.status != "completed" and self._retry_failed:
-            child = await self._retry(run_id, task)
+            child = await self._retry(run_id)
         elif child is None:
             try:
                 child = await tree.spawn(parent, key, task, self._direct)
@@ -181,14 +181,15 @@ class Map:
         finally:
             self._live.discard(child)
 
-    async def _retry(self, run_id: str, task: Task) -> Run:
+    async def _retry(self, run_id: str) -> Run:
         """Under today's model and limits, since the old ones may be why it failed."""
         parent, tree = self._parent, self._parent.tree
         record = await tree.recall(parent, run_id)
-        now = tree.specify(run_id, task, parent.grant, parent.model)
-        terms = "model", "effort", "notes", "max_turns", "timeout"
-        record.spec = replace(record.spec, **{term: getattr(now, term) for term in terms})
-        return tree.resume(record, parent)
+        tree.respecify(record, parent.model)
+        run = tree.resume(record, parent)
+        if record.last_reply and record.last_reply.stop == "refusal" and not record.reply_due:
+            run.tell("That reply was no answer. Do the task if you can.")
+        return run
 
     def _count(self, index: int, report: Report) -> Report:
         progress = self.progress

@@ -21,6 +21,9 @@ class Record:
         self.first_turn = 0  # `turns` when it got its latest task; the turn limit counts from here
         self._fresh = True  # it has not replied since it was last started
         self.text = ""
+        self._cut_off = False  # the output limit ended `text`, so the next reply continues it
+        self.asked: list[str] = []  # what the user or its parent has told it
+        self.summaries = 0
         self.last_reply: Reply | None = None
         self.reply_due = False
         self.inbox: list[ev.Prompted] = []
@@ -75,6 +78,7 @@ class Record:
                     self.text, self.first_turn = "", self.turns
             case ev.Delivered():
                 waiting, self.inbox, self.reply_due = self.inbox, [], True
+                self.asked += [m.text for m in waiting if m.origin in ("user", "parent")]
                 return [UserMessage(message.text, message.images) for message in waiting]
             case ev.RunStarted():
                 self._started(event.spec)
@@ -100,6 +104,8 @@ class Record:
                 self.launched, self.reply_due = False, not event.answered
                 noted = dict.fromkeys((*self.spec.notes, *event.notes))
                 self.spec = replace(self.spec, notes=tuple(noted))
+            case ev.Compacted():
+                self.summaries += bool(event.dropped)
             case ev.Tainted():
                 self.evidence.untrusted = True
             case ev.Spent():
@@ -126,9 +132,9 @@ class Record:
             self.parent.unfinished[spec.id] = self
 
     def _replied(self, reply: Reply) -> Sequence[Message]:
-        last = self.last_reply
-        continued = last and last.stop == "length" and not last.calls
-        self.text = self.text + reply.text if continued else reply.text or self.text
+        begun = self.text + reply.text if self._cut_off else reply.text
+        self.text = begun or self.text
+        self._cut_off = reply.stop == "length" and bool(begun) and not reply.calls
         self.turns += 1
         self._fresh = False
         self.last_reply, self.calls, self.reply_due = reply, reply.calls, False

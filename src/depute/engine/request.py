@@ -30,16 +30,20 @@ async def request(run: Run, prompt: Prompt, max_output: int, aside: bool = False
     if not purse.try_reserve(held, is_main):
         with run.clock_paused():
             held = await purse.reserve(model, held, tokens, is_main)
-    used = Usage()
+    used, sent = Usage(), False
     try:
         await run.tree.writer.committed()
+        sent, run.thought = True, 0
         reply = await prompt.thread.reply(held.output_tokens, _Silent() if aside else run)
         used = reply.usage
         if not used.tokens:  # a server that reports no usage must not make the budget endless
             used = worst_case(model, tokens, len(reply.text) // 3)
         return reply
-    except CancelledError:
-        used = worst_case(model, tokens, 0)  # providers bill a request that is abandoned
+    except BaseException as error:
+        if sent and not aside and (estimate := run.broke_off()):
+            used = estimate
+        elif sent and isinstance(error, CancelledError):
+            used = worst_case(model, tokens, 0)  # it may be billed, though nothing came of it
         raise
     finally:
         purse.settle(held, used)

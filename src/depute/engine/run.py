@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from depute.core import events as ev
 from depute.core.agent import Task
 from depute.core.grant import Grant
-from depute.core.messages import Image
+from depute.core.messages import Image, Usage
 from depute.core.model import Model
 from depute.core.report import Command, Report
 from depute.core.tool import Change, Intent, Permit, View
@@ -43,6 +43,7 @@ class Run:
         self.window = 0
         self.prompt: Prompt | None = None
         self.streamed: list[str] = []  # the reply so far, kept in case the run is cut short
+        self.thought = 0  # characters of thinking in that reply
         self.output: Any = None
         self.position = 0  # of the call that is being prepared
         self.children: dict[str, Run] = {}  # the live ones that its model started
@@ -120,17 +121,27 @@ class Run:
         self.wake()
 
     def delta(self, text: str, thinking: bool = False) -> None:
-        if not thinking:
+        if thinking:
+            self.thought += len(text)
+        else:
             self.streamed.append(text)
         if self.tree.streaming:
             self.show(ev.Delta(text=text, thinking=thinking))
 
     def retrying(self, reason: str) -> None:
-        if self.streamed and self.prompt:  # the provider bills a reply that broke off
-            output = sum(map(len, self.streamed)) // BYTES_PER_TOKEN
-            self.tree.purse.spend(worst_case(self.model, self.prompt.tokens, output))
+        if usage := self.broke_off():
+            self.tree.purse.spend(usage)
         self.streamed.clear()
         self.log(ev.Notice(text=self.tree.clean(reason), retry=True))
+
+    def broke_off(self) -> Usage | None:
+        """Record an estimate for a reply that had begun, since its provider bills it."""
+        written, self.thought = self.thought + sum(map(len, self.streamed)), 0
+        if not (written and self.prompt):
+            return None
+        usage = worst_case(self.model, self.prompt.tokens, written // BYTES_PER_TOKEN)
+        self.log(ev.Spent(usage=usage))
+        return usage
 
     # What tools see
 

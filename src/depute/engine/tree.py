@@ -3,12 +3,12 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from depute.core import events as ev
-from depute.core.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT, Task
+from depute.core.agent import DEFAULT_MAX_TURNS, DEFAULT_TIMEOUT, AgentSpec, Task
 from depute.core.config import Limits
 from depute.core.errors import DeputeError, ToolError
 from depute.core.grant import Grant
@@ -85,9 +85,7 @@ class Tree:
     def specify(self, run_id: str, task: Task, grant: Grant, inherited: Model) -> ev.RunSpec:
         """Freeze a subagent's terms. `grant` and `inherited` are its dispatcher's."""
         agent = task.agent
-        shared = task.fork and agent.runtime == "native"
-        model, note = (inherited, None) if shared else self.host.choose_model(agent, inherited)
-        timeouts = filter(None, (agent.timeout, self.limits.timeout))
+        model, note = self._model_for(agent, bool(task.fork), inherited)
         return ev.RunSpec(
             id=run_id,
             agent=agent,
@@ -95,8 +93,6 @@ class Tree:
             grant=child_grant(grant, agent),
             model=model.name,
             effort=model.effort,
-            max_turns=agent.max_turns or self.limits.max_turns or DEFAULT_MAX_TURNS,
-            timeout=min(timeouts, default=DEFAULT_TIMEOUT),
             background=bool(task.background),
             isolation=task.isolation or agent.isolation,
             check=task.check or agent.check,
@@ -104,7 +100,35 @@ class Tree:
             output_schema=task.output_schema,
             item=task.item,
             notes=(note,) if note else (),
+            **self._limits_for(agent),
         )
+
+    def respecify(self, record: Record, inherited: Model | None) -> None:
+        """Put a stopped subagent and its unfinished children under the limits that hold now.
+
+        With `inherited`, its dispatcher's model, their own models are chosen again too.
+        """
+        spec = replace(record.spec, **self._limits_for(record.spec.agent))
+        if inherited:
+            inherited, note = self._model_for(spec.agent, spec.fork_at is not None, inherited)
+            notes = (note,) if note else ()
+            spec = replace(spec, model=inherited.name, effort=inherited.effort, notes=notes)
+        record.spec = spec
+        for child in record.unfinished.values():
+            self.respecify(child, inherited)
+
+    def _model_for(
+        self, agent: AgentSpec, fork: bool, inherited: Model
+    ) -> tuple[Model, str | None]:
+        shared = fork and agent.runtime == "native"
+        return (inherited, None) if shared else self.host.choose_model(agent, inherited)
+
+    def _limits_for(self, agent: AgentSpec) -> dict[str, Any]:
+        timeouts = filter(None, (agent.timeout, self.limits.timeout))
+        return {
+            "max_turns": agent.max_turns or self.limits.max_turns or DEFAULT_MAX_TURNS,
+            "timeout": min(timeouts, default=DEFAULT_TIMEOUT),
+        }
 
     async def spawn(self, parent: Run, key: str, task: Task, direct: bool = False) -> Run | Report:
         """Start the child `PARENT.KEY`, or find it if a replay has been here before.

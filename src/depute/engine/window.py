@@ -1,8 +1,11 @@
 """Keeps a run within its model's window, in rare large steps so that the cache survives."""
 
+from contextlib import suppress
+
 import msgspec
 
 from depute.core import events as ev
+from depute.core.errors import ContextOverflow
 from depute.core.messages import Message, Reply, UserMessage
 from depute.core.text import clip
 from depute.engine.context import (
@@ -58,7 +61,7 @@ async def shrink(run: Run, summarise: bool = False) -> bool:
     if newest and (summarise or least > room // 2):
         newest = len(messages)
     if newest > 1 and (summarise or _size(kept[:newest]) > room // 2):
-        summary = await _summary(run, messages[:newest], max(room, 2000))
+        summary = await _summary(run, messages[:newest], messages[newest:], max(room, 2000))
         step = ev.Compacted(dropped=newest, summary=summary)
         kept = compacted(messages, step)
     step.cap = _cap(kept, room)
@@ -96,17 +99,21 @@ def _apply(run: Run, messages: list[Message], step: ev.Compacted) -> bool:
     return True
 
 
-async def _summary(run: Run, messages: list[Message], room: int) -> str:
-    share = fair_share([_bytes(m.text) for m in messages], room // 2)
-    story = as_text(shortened(message, max(share, MASK_KEEPS)) for message in messages)
+async def _summary(run: Run, old: list[Message], kept: list[Message], room: int) -> str:
+    share = fair_share([_bytes(m.text) for m in old], room // 2)
+    story = as_text(shortened(message, max(share, MASK_KEEPS)) for message in old)
     prompt = Prompt(run.model, SUMMARISER, (), [UserMessage(_fit(story, room * 2 // 3))])
-    reply = await request(run, prompt, min(4096, room // 8 // BYTES_PER_TOKEN), aside=True)
-    run.log(ev.Spent(usage=reply.usage))
+    # The story's start and end are better than nothing, as when all the output went on thinking.
+    with suppress(ContextOverflow):
+        reply = await request(run, prompt, min(4096, room // 8 // BYTES_PER_TOKEN), aside=True)
+        run.log(ev.Spent(usage=reply.usage))
+        story = reply.text.strip() or story
     # The user's own words outrank any summary of them.
-    asked = [m.text for m in messages if isinstance(m, UserMessage) and not is_output(m)] or [""]
-    first = _fit(asked[0].partition("\n<earlier_work>")[0], room // 6)
-    latest = f"\n{_fit(asked[-1], room // 6)}" if len(asked) > 1 else ""
-    return f"{first}\n<earlier_work>\n{_fit(reply.text, room // 6)}\n</earlier_work>{latest}"
+    first, *later = run.record.asked or [""]
+    parts = [_fit(first, room // 6), "<earlier_work>", _fit(story, room // 6), "</earlier_work>"]
+    if later and all(message.text != later[-1] for message in kept):
+        parts.append(_fit(later[-1], room // 6))
+    return "\n".join(parts)
 
 
 def _fit(text: str, room: int) -> str:

@@ -58,7 +58,7 @@ def as_table(settings: Mapping[str, Any] | None, **sections: Table) -> Table:
 
 
 def as_list(values: Iterable[str | os.PathLike[str]]) -> list[str]:
-    return [values] if isinstance(values, str) else [os.fspath(value) for value in values]
+    return list(map(os.fspath, [values] if isinstance(values, str | os.PathLike) else values))
 
 
 def as_isolation(isolation: Isolation | None) -> Isolation | None:
@@ -90,7 +90,12 @@ def lifetime(budget: Mapping[str, float] | None) -> Limits | None:
         return None
     if unknown := budget.keys() - {"max_usd", "max_tokens", "max_agents"}:
         raise UsageError(f"A budget takes max_usd, max_tokens and max_agents, not {min(unknown)}.")
-    return Limits(**{"max_usd": inf, "max_agents": inf, **budget})  # type: ignore[arg-type]
+    try:
+        limits = msgspec.convert(dict(budget), Limits)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The budget is not valid: {error}.") from None
+    endless = {name: inf for name in ("max_usd", "max_agents") if name not in budget}
+    return msgspec.structs.replace(limits, **endless)
 
 
 def as_agents(

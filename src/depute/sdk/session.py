@@ -54,8 +54,7 @@ class Session(Wiring):
     ) -> Child:
         """Send the top agent a message, and return its handle. While it works, this steers it."""
         desk = self._desk
-        while (ending := desk.tree.runs.get(self.id)) and ending.ending:
-            await ending.gone()
+        await desk.listening(self.id)
         if fields or not desk.record:
             prompt = options.from_template(self.outfitter.source, prompt, fields or {})
         task = self._task(desk.spec.agent, prompt, output)
@@ -171,10 +170,7 @@ class Session(Wiring):
             self._continues = False
         self._check_sandbox()
         desk = self._desk
-        if desk.record and "default" in self._options.get("models", {}):
-            # The model may be the very reason that it stopped.
-            model, effort = desk.spec.model, desk.spec.effort
-            desk.record.spec = replace(desk.record.spec, model=model, effort=effort)
+        desk.respecify(new_model="default" in self._options.get("models", {}))
         try:
             await desk.resume(past, self._agents_may_grow, retry_failed)
         except asyncio.CancelledError:
