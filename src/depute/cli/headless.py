@@ -16,7 +16,7 @@ from depute.cli.progress import Progress
 from depute.core.errors import DeputeError
 from depute.core.report import Report
 from depute.core.text import printable
-from depute.engine.digest import never_began
+from depute.engine.digest import answer, never_began
 from depute.sdk.session import Session
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -71,7 +71,7 @@ class Headless:
         self._failed |= report.status != "completed" or bool(faults)
         if self._args.json:
             self._print_json(report)
-        elif not self._args.events and (text := _answer(report)):
+        elif not self._args.events and (text := _shown(report)):
             self._write(printable(text).encode(errors="replace"))
         if faults:
             self.progress.warn(f"{report.id} fails on: {', '.join(faults)}.")
@@ -106,8 +106,8 @@ def _has(report: Report, fault: str) -> bool:
     return any(cited.status != "seen" for receipt in receipts for cited in receipt.citations)
 
 
-def _answer(report: Report) -> str:
-    text = report.text if report.output is None else msgspec.json.encode(report.output).decode()
+def _shown(report: Report) -> str:
+    text = answer(report)
     if report.item is None or never_began(report):
         return text
     return f"## {report.item}\n{text if report.status == 'completed' else report.status}\n"

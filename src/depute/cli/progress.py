@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TextIO
 
 from depute.core import events as ev
 from depute.core.labels import status_label, status_mark
-from depute.core.text import one_line, printable
-from depute.engine.digest import doubts, some
+from depute.core.text import one_line, printable, some
+from depute.engine.digest import doubts
 from depute.sdk.activity import Activity, Board, map_line, outcome_line
 
 if TYPE_CHECKING:

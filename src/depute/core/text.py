@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 # Terminal escape sequences, other control characters, and the marks that reorder text.
 _UNPRINTABLE = (
@@ -37,6 +38,11 @@ def clipped(line: str) -> int:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(one_line(item, 160) for item in items[:most]) + more
 
 
 def visible(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from depute.core.report import Report
-from depute.core.text import count, one_line
+from depute.core.text import count, one_line, some
 
 PAGE = 12_000  # characters of a report that are returned at once
 MAP_WHOLE = 200_000  # characters up to which a map's reports all come whole
@@ -58,13 +58,12 @@ def facts(report: Report) -> list[str]:
     return [*parts, *receipt.notes]
 
 
-def some(items: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(one_line(item, 160) for item in items[:most]) + more
+def answer(report: Report) -> str:
+    return report.text if report.output is None else msgspec.json.encode(report.output).decode()
 
 
 def digest(report: Report, offset: int = 0, page: int = PAGE, fetch: str = FETCH) -> str:
-    text = report.text if report.output is None else msgspec.json.encode(report.output).decode()
+    text = answer(report)
     lines = [f"Receipt: {'; '.join([*doubts(report), *facts(report)])}"]
     if report.item is not None:
         lines.insert(0, f"Item: {one_line(report.item, 200)}")

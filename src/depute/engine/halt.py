@@ -13,3 +13,7 @@ class Halt(Exception):
 
 def interrupted() -> Halt:
     return Halt("cancelled", "Interrupted.", resumable=True)
+
+
+def cancelled_by_user() -> Halt:
+    return Halt("cancelled", "Cancelled by the user.")

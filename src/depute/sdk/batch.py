@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from depute.core.report import Report, Status
-from depute.engine.halt import Halt
+from depute.engine.halt import Halt, cancelled_by_user
 from depute.engine.mapping import Map
 
 Started = Callable[[Map], None]
@@ -67,7 +67,7 @@ class Batch:
     def stop(self) -> None:
         """Stop the children that work, and start no more. Each item still gets a report."""
         if not self._task.done():
-            self._job.stop(Halt("cancelled", "Cancelled by the user."))
+            self._job.stop(cancelled_by_user())
 
     @property
     def _ending(self) -> Halt:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from depute.core.report import Report, Status
 from depute.engine.desk import Desk
-from depute.engine.halt import Halt, interrupted
+from depute.engine.halt import cancelled_by_user, interrupted
 from depute.engine.run import Run
 
 
@@ -44,7 +44,7 @@ class Child:
     async def cancel(self) -> Report:
         """Stop it and everything below it."""
         if isinstance(self._state, Run):
-            self._state.stop(Halt("cancelled", "Cancelled by the user."))
+            self._state.stop(cancelled_by_user())
         return await self.wait()
 
     async def own(self) -> Report:

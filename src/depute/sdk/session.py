@@ -16,7 +16,7 @@ from depute.core.messages import Image
 from depute.core.model import Model
 from depute.core.report import Report
 from depute.engine.approvals import Decision
-from depute.engine.halt import Halt
+from depute.engine.halt import cancelled_by_user
 from depute.engine.mapping import MAX_ITEMS
 from depute.engine.tree import briefing
 from depute.policy.budget import Budget
@@ -235,7 +235,7 @@ class Session(Wiring):
         """Stop one run or map, and everything below it. False if it is not running."""
         tree = self._desk.tree
         if live := tree.runs.get(run) or tree.maps.get(run):
-            live.stop(Halt("cancelled", "Cancelled by the user."))
+            live.stop(cancelled_by_user())
         return bool(live)
 
     async def message(self, run: str, text: str) -> Child:

@@ -11,8 +11,8 @@ from textual.strip import Strip
 from depute.core import events as ev
 from depute.core.labels import cost_label, duration_label, short_number, status_mark
 from depute.core.report import Report
-from depute.core.text import clip, count, one_line
-from depute.engine.digest import STOPPED, doubts, some
+from depute.core.text import clip, count, one_line, some
+from depute.engine.digest import STOPPED, doubts
 from depute.sdk.activity import Activity, map_line
 from depute.tui import ink
 from depute.tui.blocks import Block, Call, Indented, Look, laid_out

@@ -11,12 +11,11 @@ from depute.core import events as ev
 from depute.core.errors import Denied, WorkspaceError
 from depute.core.report import Merge
 from depute.core.tasks import to_the_end
-from depute.core.text import clip, count
+from depute.core.text import clip, count, some
 from depute.core.tool import Change, Intent, View
 from depute.core.workspace import Work, Worktree
 from depute.engine.delivery.checks import Check, Result, dispatcher_grant, waiting
 from depute.engine.delivery.merge_queue import Conflict, Entry, Fate, MergeQueue
-from depute.engine.digest import some
 from depute.engine.gate import authorise
 from depute.engine.halt import Halt
 from depute.engine.run import Run

@@ -16,9 +16,8 @@ from depute.core import events as ev
 from depute.core.errors import DeputeError
 from depute.core.messages import Usage
 from depute.core.tasks import to_the_end
-from depute.core.text import count, one_line
+from depute.core.text import count, one_line, some
 from depute.core.tool import Change
-from depute.engine.digest import some
 from depute.engine.halt import Halt
 from depute.engine.run import Run
 from depute.runtimes.external.admission import Admission

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from depute.core.errors import UsageError
-from depute.core.text import clip, count
-from depute.engine.digest import some
+from depute.core.text import clip, count, some
 from depute.sdk.history.changes import RunChanges
 from depute.tui import ink
 from depute.tui.blocks import Block, Drawn, Note, warning
