@@ -76,6 +76,22 @@ async def test_events_carry_on_from_an_id(server, model):
     assert own and own == [event for event in events if event["run"] == child]
 
 
+async def test_viewers_that_come_in_turn_share_one_reading(server, model, monkeypatch):
+    monkeypatch.setattr("depute.web.channel.LINGER", 600)
+    model.on("", "Done")
+    await server.admin.finish(session := await server.admin.start("Go"))
+    journal, read = server.site.history.journal, []
+    stored = journal.events
+
+    async def counted(*run, **how):
+        read.extend(events := await stored(*run, **how))
+        return events
+
+    monkeypatch.setattr(journal, "events", counted)
+    again = await server.admin(f"GET /api/runs/{session}/events")
+    assert again.events[-1]["type"] == "run_finished" and not read
+
+
 async def test_a_crowd_that_falls_behind_misses_nothing(server, model, monkeypatch):
     monkeypatch.setattr("depute.web.channel.MAX_SENT", 6)
     model.on("", hang)

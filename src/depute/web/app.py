@@ -76,6 +76,7 @@ def _document(app: FastAPI) -> dict[str, Any]:
     for kind, schema in zip(described, schemas, strict=True):
         content[kind] = {"application/json": {"schema": schema}}
     document["components"]["schemas"] |= components
+    document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
     for operation in (each for path in document["paths"].values() for each in path.values()):
         found = [(s, "Success", kind) for s, kind in answers[operation["operationId"]].items()]
         found += [(status, meaning, Problem) for status, meaning in _PROBLEMS.items()]

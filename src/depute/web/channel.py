@@ -22,9 +22,10 @@ from depute.core.tool import Outcome
 from depute.web.driver import Driver
 
 PAUSE = 0.1  # seconds between looks at the journal
-PAUSE_PER_VIEWER = 0.005  # a crowd gets fewer, larger writes, which cost the run less
+PAUSE_PER_VIEWER = 0.009  # a crowd gets fewer, larger writes, which cost the run less
 MAX_SENT = 200_000  # events to all viewers after one look; a crowd lags rather than slow a run
 KEEP_ALIVE = 15.0
+LINGER = 2.0  # seconds without a viewer, so that those who come in turn share one reading too
 MAX_TEXT = 2_000  # characters of a prompt or a result; the transcript has it all
 _BATCH = 2_000  # events in one write
 
@@ -90,7 +91,8 @@ class Channel:
             while True:
                 await asyncio.sleep(PAUSE)
                 await asyncio.sleep(more := PAUSE_PER_VIEWER * self.viewers)
-                await self._look()
+                if self.viewers:
+                    await self._look()
                 quiet += PAUSE + more
                 now = len(self._frames), self._state, self._driven
                 if now != self._told or quiet > KEEP_ALIVE:
@@ -146,8 +148,12 @@ class Channels:
                 yield chunk
         finally:
             channel.viewers -= 1
-            if not channel.viewers and self._open.get(session) is channel:
-                self.close(session)
+            if not channel.viewers:
+                asyncio.get_running_loop().call_later(LINGER, self._close_if_unwatched, session)
+
+    def _close_if_unwatched(self, session: str) -> None:
+        if (channel := self._open.get(session)) and not channel.viewers:
+            self.close(session)
 
     def close(self, *sessions: str) -> None:
         """Without a name, all of them."""

@@ -8,7 +8,6 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
 
@@ -20,8 +19,6 @@ from depute.web.site import Site
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-
-_bearer = HTTPBearer(auto_error=False)  # for the OpenAPI document; the guard has checked it
 
 
 class Problem(msgspec.Struct):
@@ -63,7 +60,11 @@ class Page(msgspec.Struct):
 
 # Async, or the framework would hand each to a thread.
 async def _context(request: Request) -> Context:
-    return Context(request)
+    """Every route takes this, so its permission is checked before its fields are."""
+    ctx = Context(request)
+    if permission := request.scope["route"].openapi_extra["x-permission"]:
+        ctx.require(permission)
+    return ctx
 
 
 async def _page(
@@ -80,7 +81,7 @@ Text = Annotated[str, Query(max_length=1000)]
 
 class Routes:
     def __init__(self, tag: str) -> None:
-        self.router = APIRouter(prefix="/api", tags=[tag], dependencies=[Depends(_bearer)])
+        self.router = APIRouter(prefix="/api", tags=[tag])
         self.answers: dict[str, dict[int, Any]] = {}  # by operation and status, for OpenAPI
 
     def __call__(
@@ -95,10 +96,6 @@ class Routes:
         A function that is not async reads or writes files, and gets a thread.
         """
         method, path = route.split()
-
-        async def permit(ctx: Ctx) -> None:
-            if permission:
-                ctx.require(permission)
 
         def register(function: F) -> F:
             is_async = inspect.iscoroutinefunction(function)
@@ -120,8 +117,7 @@ class Routes:
                 status_code=status,
                 response_model=None,
                 operation_id=function.__name__,
-                dependencies=[Depends(permit)],
-                openapi_extra={"x-permission": permission},
+                openapi_extra={"x-permission": permission, "security": [{"bearer": []}]},
             )
             return function
 
