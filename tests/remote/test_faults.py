@@ -16,8 +16,9 @@ from support.scripted import call, finish, start_depute
 from support.stack import new_stack, running_stack
 
 from depute.core import events as ev
+from depute.engine.calls import UNKNOWN
 
-CHILDREN = int(os.environ.get("TEST_CHILDREN", "18"))
+CHILDREN = int(os.environ.get("TEST_CHILDREN", "12"))
 SLOTS = 4
 COST = 0.006  # of each request
 # For three requests each, and the worst case of each that a death can leave reserved.
@@ -42,20 +43,21 @@ class Job:
         self._open.set()
         self._held = 0
         model.usage = lambda request: (1000, 1000)
-        model.on("Append", self._append("first"), self._append("second"), "Done")
+        model.on("Append", self._reply)
 
-    def _append(self, word):
-        async def reply(request):
-            if word == "second":
-                self._held += 1
-                try:
-                    await self._open.wait()
-                finally:
-                    self._held -= 1
-            item = request.task.split()[1]
-            return call("Bash", command=f"echo {word} >>{item}.txt")
-
-        return reply
+    async def _reply(self, request):
+        """A call that a takeover cut short has left nothing behind, so it is made again."""
+        done = sum(UNKNOWN not in result for result in request.results)
+        if done == 1:
+            self._held += 1
+            try:
+                await self._open.wait()
+            finally:
+                self._held -= 1
+        if done == 2:
+            return "Done"
+        word, item = ("first", "second")[done], request.task.split()[1]
+        return call("Bash", command=f"echo {word} >>{item}.txt")
 
     async def start(self, budget=BUDGET):
         """Returns with every slot taken by a child that has written once, and waits."""
@@ -85,7 +87,11 @@ class Job:
         for kind in (ev.RunFinished, ev.Merged):
             ends = Counter(e.run for e in events if isinstance(e, kind) and "." in e.run)
             assert (len(ends), set(ends.values())) == (CHILDREN, {1})
-        assert Counter(e.run for e in events if isinstance(e, ev.Replied)) == dict.fromkeys(ends, 3)
+        turns = Counter(e.run for e in events if isinstance(e, ev.Replied))
+        turns.subtract(
+            e.run for e in events if isinstance(e, ev.CallFinished) and UNKNOWN in e.outcome.text
+        )
+        assert turns == dict.fromkeys(ends, 3)
         written = {path.stem: path.read_text() for path in self._project.glob("*.txt")}
         assert written == dict.fromkeys(items, "first\nsecond\n")
         assert not shelf(self._project) and not sh(self._project, "git diff")

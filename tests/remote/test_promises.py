@@ -388,25 +388,21 @@ async def test_an_interrupted_map_resumes_and_a_conflict_is_redone(
     assert 2_000_000 < sent < 4_200_000  # once by each of the two callers, at most
 
 
-async def test_an_isolated_grandchild_keeps_its_files_when_its_worker_dies(
+async def test_a_grandchild_whose_worker_dies_keeps_just_the_files_of_its_finished_calls(
     fleet, model, project, session
 ):
     doomed = await fleet.start("doomed")
-
-    async def second(request):
-        if doomed.process.returncode is None:
-            await hang(request)
-        return call("Bash", command="echo second >>new.txt")
-
+    commands = "echo kept >b.txt", "echo lost >>b.txt; touch half; sleep 600", "echo last >>b.txt"
     model.on("Lead", agent("Add", "general", isolation="worktree"), "Led")
-    model.on("Add", call("Bash", command="echo first >>new.txt"), second, "Added")
+    model.on("Add", *(call("Bash", command=command) for command in commands), "Added")
     async with remote(session, agents=[LEAD], mode="edit") as s:
         child = await s.start("lead", "Lead")
-        await model.until("Add", 2)
+        await until(lambda: any(doomed.home.glob("sessions/*/*/store/worktrees/*/tree/half")))
         doomed.signal(signal.SIGKILL)
         await fleet.start("heir", env={"DEPUTE_HOME": str(doomed.home)})
         assert (await child.wait()).status == "completed"
-    assert (project / "new.txt").read_text() == "first\nsecond\n"
+    assert "Outcome unknown" in model.sent("Add")[-1].results[1]
+    assert sh(project, "git status --short; cat b.txt") == "?? b.txt\nkept\nlast\n"
     assert len(list(doomed.home.glob("sessions/*"))) == 1  # what the dead one left is gone
 
 
@@ -460,10 +456,11 @@ async def test_hooks_modes_time_limits_and_attempts_hold_on_a_worker(
 
     async def after_the_switch(request):
         s.mode = "plan"
-        await asyncio.sleep(0.3)  # the worker polls for it
-        return call("Bash", command="touch d.txt")
+        while not said(await stored(), "Rules"):
+            await asyncio.sleep(0.02)
+        return call("Read", file_path="a.py")  # whose commit brings the worker the news
 
-    model.on("Late", after_the_switch, "Done")
+    model.on("Late", after_the_switch, call("Bash", command="touch d.txt"), "Done")
     async with remote(session, mode="edit", settings={"hooks": [hook]}) as s:
         assert "Not now" in (await s.dispatch("editor", "Hooked")).receipt.denied[0].reason
         assert (await s.dispatch("general", "Try", attempts=2)).status == "completed"
