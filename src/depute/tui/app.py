@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from importlib import import_module
 from math import inf
 from typing import Any, TypeVar
 
@@ -107,8 +106,7 @@ class Terminal(App[None]):
 
     async def _warm_up(self) -> None:
         self.composer.past[:0] = await self.conversation.earlier_messages()
-        for module in ("aiohttp", "depute.tui.markdown"):  # or the first reply would stall typing
-            await asyncio.to_thread(import_module, module)
+        await self.conversation.warm_up()
 
     # What flows use
 

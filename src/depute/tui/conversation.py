@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
 from typing import Any
 
 from depute.core import events as ev
@@ -21,6 +22,7 @@ from depute.tui.status import welcome
 from depute.tui.story import Story
 
 RECALLED_SESSIONS = 5  # whose messages the input's history holds
+HEAVY = "aiohttp", "depute.tui.markdown"  # modules that the first reply needs
 
 
 class Conversation:
@@ -34,6 +36,7 @@ class Conversation:
         self._exits = AsyncExitStack()
         self._in_turn = asyncio.Lock()  # nothing is sent while the session is being changed
         self._compaction: asyncio.Task[int] | None = None
+        self._warm = False
         self._commands: dict[str, UserCommand] | None = None
         self.stale: Table | None = None  # settings to take up once the work under way has ended
         self.undone: set[int] = set()  # requests that were taken back
@@ -95,9 +98,16 @@ class Conversation:
             return False
         return self.story.ending is None or self.story.ending.resumable
 
+    async def warm_up(self) -> None:
+        """Import in a thread, since on the loop it would stall typing."""
+        for module in () if self._warm else HEAVY:
+            await asyncio.to_thread(import_module, module)
+        self._warm = True
+
     async def send(self, text: str) -> None:
         await self.catch_up()
         async with self._in_turn:
+            await self.warm_up()
             images = images_in(text, self.session)
             request = await self.session.send(text, images=images)
         await request.wait()  # it raises if the journal fails, of which no event can tell
