@@ -25,7 +25,7 @@ USUAL = {
     "savings": "what delegating saves and costs, by scripted replay",
 }
 ON_REQUEST = {
-    "remote": "remote workers (needs `scripts/stack start`)",
+    "remote": "remote workers (starts its own PostgreSQL and Temporal)",
     "soak": "20,000 children with provider faults",
 }
 
