@@ -173,3 +173,12 @@ async def test_a_failure_of_the_system_is_one_line(model, project, line, status,
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     done = await finish(await asyncio.create_subprocess_shell(line, cwd=project, **pipes))
     assert (done.status, done.err.count("\n"), cause in done.err) == (status, 1, True), done.err
+
+
+async def test_one_interruption_ends_the_wait_for_a_prompt(model, project):
+    process = await start_depute("run", "-", cwd=project)
+    process.stdin.write(b" " * 2**21)  # more than a pipe holds, so that it has begun to read
+    await process.stdin.drain()
+    process.send_signal(signal.SIGINT)
+    async with asyncio.timeout(20):
+        assert await process.wait() == 130

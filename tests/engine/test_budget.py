@@ -158,3 +158,19 @@ async def test_a_reply_that_breaks_off_is_in_the_report_as_in_the_budget(model, 
 def test_a_lifetime_budget_that_is_no_amount_is_refused(session, value):
     with pytest.raises(UsageError, match="max_usd"):
         session(budget={"max_usd": value})
+
+
+async def test_one_yes_makes_room_for_a_whole_map(model, session):
+    asked = []
+
+    async def go_on(reason):
+        asked.append(reason)
+        return True
+
+    items = list(range(9))
+    model.on("Top", call("AgentMap", subagent_type="plan", prompt="Do {item}", items=items), "OK")
+    model.on("Do", "Done")
+    async with session(max_agents=2, on_limit=go_on) as s:
+        assert len((await s.run("Top")).children) == 9
+        assert s.budget.agents.limit == 9
+    assert asked == ["Reached the limit of 2 agents (--max-agents). Going on raises it to 9."]

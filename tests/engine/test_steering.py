@@ -162,3 +162,29 @@ async def test_the_top_agents_handle_takes_a_follow_up_too(model, session):
             await top.send(" ")
         await top.send("More")
         assert (await top.wait()).text == "Two"
+
+
+async def test_a_message_that_steers_cannot_add_terms(model, session):
+    model.on("Top", hang)
+    async with session() as s:
+        await s.send("Top", output=list[int])
+        await s.send("More", output=list[int])
+        for terms in {"check": "true"}, {"output": int}, {"isolation": "worktree"}:
+            with pytest.raises(UsageError, match="still working"):
+                await s.send("More", **terms)
+
+
+async def test_handles_and_notes_outlast_a_reload(model, session):
+    model.on("Work", "One", "Two")
+    async with session() as s:
+        child = await s.start("explorer", "Work")
+        await child.wait()
+        s.note("Work was undone.")
+        await s.reload()
+        await child.send("More")
+        assert s.busy
+        assert (await child.wait()).text == "Two"
+        await s.run("Top")
+    assert model.requests[-1].said[0].startswith("Work was undone.")
+    with pytest.raises(UsageError, match="not open"):
+        await child.send("Again")

@@ -1,9 +1,9 @@
 """The parts of `depute agents` that talk to a person: the wizard, and their editor."""
 
 import os
-import signal
 from typing import Any
 
+from depute.cli.blocking import interruptible
 from depute.core.errors import UsageError
 from depute.core.text import printable
 from depute.sdk.agents.choices import ACCESS, MODELS, PLACES
@@ -70,9 +70,8 @@ def edit_in_editor(manager: AgentManager, name: str) -> Stored | None:
 def _line(prompt: str) -> str:
     import readline  # noqa: F401  (gives input() line editing)
 
-    # asyncio's own handler would leave input() waiting after Ctrl-C.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    return input(prompt)
+    with interruptible():
+        return input(prompt)
 
 
 def _ask(prompt: str, default: str = "") -> str:

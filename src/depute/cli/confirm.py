@@ -1,9 +1,9 @@
 """Asking before something that cannot be taken back."""
 
 import argparse
-import signal
 import sys
 
+from depute.cli.blocking import interruptible
 from depute.core.errors import UsageError
 
 
@@ -17,9 +17,5 @@ def confirmed(args: argparse.Namespace, question: str) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
         raise UsageError(f"{question} There is nobody to ask, so add --yes to confirm.")
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    # asyncio's own handler would only take effect after the line is read.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
+    with interruptible():
         return sys.stdin.readline().strip().lower() in ("y", "yes")
-    finally:
-        signal.signal(signal.SIGINT, handler)

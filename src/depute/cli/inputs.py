@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from depute.cli.blocking import interruptible
 from depute.core.errors import UsageError
 
 MAX_BYTES = 256 * 2**20
@@ -14,8 +15,11 @@ def read_text(path: str) -> str:
     """`-` is standard input."""
     name = "Standard input" if path == "-" else path
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MAX_BYTES + 1)
+        source = sys.stdin.fileno() if path == "-" else path
+        with interruptible(), open(source, "rb", buffering=0, closefd=path != "-") as file:
+            data = bytearray()
+            while len(data) <= MAX_BYTES and (piece := file.read(2**20)):
+                data += piece
         if len(data) > MAX_BYTES:
             raise UsageError(f"{name} is larger than {MAX_BYTES // 2**20} MiB.")
         text = data.decode("utf-8-sig")

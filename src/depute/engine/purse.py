@@ -139,11 +139,11 @@ class Purse:
         for budget in self.budgets:
             while budget.agents.left() < agents:
                 async with self._queue:
-                    if budget.agents.left() < agents and not await self._extend(budget.agents):
-                        left = int(budget.agents.left())
+                    left = budget.agents.left()
+                    if left < agents and not await self._extend(budget.agents, agents - left):
                         raise Halt(
                             "over_budget",
-                            f"Not started: {budget.agents} leaves room for {left} more.",
+                            f"Not started: {budget.agents} leaves room for {left:.0f} more.",
                         )
 
     def count_agent(self) -> None:
@@ -169,17 +169,20 @@ class Purse:
             budget.reserve(usage)
         return usage
 
-    async def _extend(self, meter: Meter) -> bool:
-        """Offer the user as much again. A lifetime budget is the host's, and is never raised."""
+    async def _extend(self, meter: Meter, needed: float = 0) -> bool:
+        """Offer as much again, or what is needed. A lifetime budget is the host's, and stays."""
         offer = self._on_limit and not self._declined and meter.step
         if self._on_limit and offer and meter in vars(self.budget).values():
-            asked = self._offer = asyncio.ensure_future(self._on_limit(f"Reached {meter}."))
+            reason = f"Reached {meter}."
+            if needed > meter.step:
+                reason += f" Going on raises it to {meter.limit + needed:,.0f}."
+            asked = self._offer = asyncio.ensure_future(self._on_limit(reason))
             try:
                 await asyncio.wait([asked])
             finally:
                 asked.cancel()
             if not asked.cancelled() and asked.result():
-                meter.limit += meter.step
+                meter.limit += max(meter.step, needed)
                 return True
             self._declined = True
         return False

@@ -1,10 +1,12 @@
 """A handle on a child that the SDK started."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
+from depute.core.journal import Writer
 from depute.core.report import Report, Status
 from depute.engine.desk import Desk
 from depute.engine.halt import cancelled_by_user, interrupted
@@ -12,8 +14,10 @@ from depute.engine.run import Run
 
 
 class Child:
-    def __init__(self, desk: Desk, state: Run | Report, output: Any = None) -> None:
-        self._desk, self._state, self._output = desk, state, output
+    def __init__(
+        self, desk: Callable[[], Desk], writer: Writer, state: Run | Report, output: Any
+    ) -> None:
+        self._desk, self._writer, self._state, self._output = desk, writer, state, output
         self.id = state.id
 
     @property
@@ -34,12 +38,12 @@ class Child:
     async def wait(self) -> Report:
         state = self._state
         report = await state.wait() if isinstance(state, Run) else state
-        await self._desk.tree.writer.committed()
+        await self._writer.committed()
         return typed(report, self._output)
 
     async def send(self, message: str) -> None:
         """Steer it. If it has ended, this is a follow-up, and `wait` gives the new report."""
-        self._state = await self._desk.follow_up(self.id, message)
+        self._state = await self._desk().follow_up(self.id, message)
 
     async def cancel(self) -> Report:
         """Stop it and everything below it."""

@@ -58,7 +58,8 @@ def as_table(settings: Mapping[str, Any] | None, **sections: Table) -> Table:
 
 
 def as_list(values: Iterable[str | os.PathLike[str]]) -> list[str]:
-    return list(map(os.fspath, [values] if isinstance(values, str | os.PathLike) else values))
+    several = [values] if isinstance(values, str | os.PathLike) else values
+    return [os.fspath(value) for value in several]
 
 
 def as_isolation(isolation: Isolation | None) -> Isolation | None:

@@ -18,6 +18,7 @@ from depute.core.report import Report
 from depute.engine.approvals import Decision
 from depute.engine.halt import cancelled_by_user
 from depute.engine.mapping import MAX_ITEMS
+from depute.engine.run import Run
 from depute.engine.tree import briefing
 from depute.policy.budget import Budget
 from depute.policy.grants import why_not_named
@@ -54,21 +55,30 @@ class Session(Wiring):
     ) -> Child:
         """Send the top agent a message, and return its handle. While it works, this steers it."""
         desk = self._desk
-        await desk.listening(self.id)
+        working = await desk.listening(self.id)
         if fields or not desk.record:
             prompt = options.from_template(self.outfitter.source, prompt, fields or {})
         task = self._task(desk.spec.agent, prompt, output)
-        desk.spec = replace(
-            desk.spec,
-            output_schema=task.output_schema,
-            isolation=options.as_isolation(isolation) or task.agent.isolation,
-            check=check or task.agent.check,
-        )
+        if not working:
+            desk.spec = replace(
+                desk.spec,
+                output_schema=task.output_schema,
+                isolation=options.as_isolation(isolation) or task.agent.isolation,
+                check=check or task.agent.check,
+            )
+        elif (
+            task.output_schema not in (None, working.spec.output_schema)
+            or isolation not in (None, working.spec.isolation)
+            or (check and check != working.spec.check)
+        ):
+            raise UsageError(
+                "The session is still working, and takes no other output, isolation or check."
+            )
         named = [] if desk.spec.grant.depth else self.outfitter.offer.mentioned(prompt)
         if self.settings.nested and why_not_named(desk.spec.grant, "Agent"):
             named = []  # whoever wrote the prompt is an agent too
         owed = [Task(agent, prompt) for agent in named if not self._barred(agent)]
-        return Child(desk, desk.say(briefing(task), tuple(images), owed), output)
+        return self._handle(desk.say(briefing(task), tuple(images), owed), output)
 
     async def dispatch(
         self, subagent_type: str | None = None, prompt: str = "", **how: Unpack[StartKeywords]
@@ -105,7 +115,7 @@ class Session(Wiring):
             attempts=options.as_attempts(attempts),
             fork=fork,
         )
-        return Child(self._desk, await self._desk.start(task), output)
+        return self._handle(await self._desk.start(task), output)
 
     async def map(
         self,
@@ -193,6 +203,10 @@ class Session(Wiring):
         await self._writer.committed()
         return tokens
 
+    def _handle(self, state: Run | Report, output: Any = None) -> Child:
+        # A reload replaces the desk, so a handle must not keep one.
+        return Child(lambda: self._desk, self._desk.tree.writer, state, output)
+
     def _task(self, agent: AgentSpec, prompt: str, output: Any) -> Task:
         if not prompt.strip():
             raise UsageError("The prompt is empty.")
@@ -229,7 +243,7 @@ class Session(Wiring):
     def child(self, run: str) -> Child | None:
         """A handle on any run that is working."""
         live = self._desk.tree.runs.get(run)
-        return Child(self._desk, live) if live else None
+        return self._handle(live) if live else None
 
     def cancel(self, run: str) -> bool:
         """Stop one run or map, and everything below it. False if it is not running."""
@@ -240,7 +254,7 @@ class Session(Wiring):
 
     async def message(self, run: str, text: str) -> Child:
         """Steer any running subagent, or ask one of the top agent's finished ones a follow-up."""
-        return Child(self._desk, await self._desk.follow_up(run, text))
+        return self._handle(await self._desk.follow_up(run, text))
 
     def background(self, run: str) -> bool:
         """Let a child's parent go on without waiting for it."""

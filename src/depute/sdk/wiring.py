@@ -157,7 +157,10 @@ class Wiring:
             secrets=outfitter.models.secrets,
         )
         tree.streaming = self._feed.streaming
-        self._opened, self._sender = Desk(tree, self._top_spec(tree), self._past), sender
+        desk = Desk(tree, self._top_spec(tree), self._past)
+        if self._opened:
+            desk.notes = self._opened.notes
+        self._opened, self._sender = desk, sender
         if sender:
             self._exits.push_async_callback(sender.aclose)
         self._record_terms()

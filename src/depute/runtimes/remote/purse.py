@@ -233,7 +233,7 @@ class WorkerPurse(SharedPurse):
                 meter.limit, self.exhausted = limit, None
         self._request = stored.request
 
-    async def _extend(self, meter: Meter) -> bool:
+    async def _extend(self, meter: Meter, needed: float = 0) -> bool:
         name = next(name for name, each in self._meters.items() if each is meter)
         if more := await self._more(name, meter.limit):
             await self.sync()
