@@ -116,6 +116,9 @@ async def test_the_editor(page, server, model):
     await page.get_by_label("Task").fill("Audit")
     await press(page, "Run")
     await expect(page.locator(".prose strong")).to_have_text("clear")
+    await press(page, "Sessions", "link")
+    await page.get_by_role("article").get_by_role("link").click()
+    await expect(page.locator(".prose strong")).to_have_text("clear")
 
 
 async def test_a_session(page, server, model):

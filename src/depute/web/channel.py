@@ -7,6 +7,7 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from time import monotonic
 
 import msgspec
 from msgspec.structs import replace
@@ -89,11 +90,12 @@ class Channel:
         quiet = 0.0
         with suppress(JournalError):
             while True:
-                await asyncio.sleep(PAUSE)
-                await asyncio.sleep(more := PAUSE_PER_VIEWER * self.viewers)
+                began = monotonic()  # a crowd may gather during the pause, which then grows
+                while (left := began + PAUSE + PAUSE_PER_VIEWER * self.viewers - monotonic()) > 0:
+                    await asyncio.sleep(left)
                 if self.viewers:
                     await self._look()
-                quiet += PAUSE + more
+                quiet += monotonic() - began
                 now = len(self._frames), self._state, self._driven
                 if now != self._told or quiet > KEEP_ALIVE:
                     self._told, quiet = now, 0.0

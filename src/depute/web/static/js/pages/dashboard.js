@@ -132,7 +132,7 @@ function charts({ figures, first_day: first, last_day: last }) {
       dailyChart("Calls by day", days, "calls", outcomes, (calls) => count(calls, "call"), legend),
       all.usd
         ? dailyChart("Cost by day", days, "usd", (sum) => [["busy", sum.usd]], cost)
-        : panel("Cost by day", null, empty("No cost", "The models are free or have no price.")),
+        : panel("Cost by day", null, empty("No known cost", "The models are free or have no price.")),
     ),
     breakdown("By agent", figures, "agent"),
     breakdown("By model", figures, "model"),

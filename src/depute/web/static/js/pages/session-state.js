@@ -56,6 +56,7 @@ export class SessionState {
         this.#settle(event.id);
         break;
       case "prompted":
+        run.prompted = true;
         if (event.child && this.runs.has(event.child)) this.runs.get(event.child).background = true;
         break;
       case "run_finished":

@@ -7,7 +7,7 @@ import { badge, button, choice, composer, menu, status } from "../widgets.js";
 import { approvalsView } from "./session-approvals.js";
 import { diffView, receiptView, transcriptView } from "./session-run.js";
 import { SessionState } from "./session-state.js";
-import { backgroundView, timelineView, treeView } from "./session-tree.js";
+import { backgroundView, linkTo, timelineView, treeView } from "./session-tree.js";
 import { sessionActions } from "./sessions.js";
 
 const TABS = { transcript: "Transcript", receipt: "Receipt", diff: "Diff", timeline: "Timeline" };
@@ -25,11 +25,13 @@ function region(selector, key, content) {
   return { element, draw: () => drawn !== (drawn = String(key())) && fill(element, content()) };
 }
 
-export async function sessionPage(signal, id, wanted = id) {
+export async function sessionPage(signal, id, wanted) {
   const session = await get(path`sessions/${id}`);
   const state = new SessionState();
   const top = () => state.runs.get(id);
-  const selected = () => state.runs.get(wanted) ?? top();
+  // A lone dispatch has no conversation to show.
+  const first = () => (!top().prompted && state.runs.size === 2 ? top().children[0] : top());
+  const selected = () => state.runs.get(wanted) ?? first();
   const overall = () => (state.approvals.size ? "waiting" : state.statusOf(top()));
   const isLive = (run) => run.status === "running" && state.driver === "server";
   const cancel = (label, run) =>
@@ -96,7 +98,7 @@ export async function sessionPage(signal, id, wanted = id) {
         return h(
           "small",
           "A subagent's transcript is read-only. ",
-          h("a", { href: route("sessions", id) }, "Back to the conversation"),
+          h("a", { href: linkTo(id) }, "Back to the conversation"),
         );
       return state.driver === "other"
         ? h("small", "This session is running in another process.")
@@ -153,7 +155,7 @@ export async function sessionPage(signal, id, wanted = id) {
     h("section.panel.run", runHead.element, tabs, body.element, approvals.element, foot.element),
   );
   // Choosing another run keeps the page, and so its connection.
-  page.handles = (name, other, run = id) => {
+  page.handles = (name, other, run) => {
     if (name !== "sessions" || other !== id || signal.aborted) return false;
     wanted = run;
     scrollTo(0, 0);
