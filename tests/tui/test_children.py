@@ -134,6 +134,22 @@ async def test_a_childs_diff_is_shown_and_undone_and_the_agent_is_told(model, te
         assert "Took back the changes to 1 file: a" in " ".join(model.requests[-1].said)
 
 
+async def test_undo_passes_over_what_the_tree_took_back(model, terminal):
+    model.on("Go", agent("Write a", "editor"), "Done")
+    model.on("Write a", call("Write", file_path="a", content="in a\n"), "ok")
+    async with terminal(mode="edit") as user:
+        await user.send("Go")
+        await user.see("● Done", "changed a")
+        await user.press("ctrl+t")
+        await user.pick("Write a", "d")
+        await user.see("u undo")
+        await user.press("u")
+        await user.see("Subagents")
+        await user.press("escape")
+        await user.send("/undo")
+        await user.see("Nothing to undo")
+
+
 async def test_the_tree_folds_a_large_map_to_the_items_that_need_a_look(model, terminal):
     items = [*"abcdefghij"]
     model.on(

@@ -2,7 +2,7 @@
 
 from depute.core.events import Answer, ApprovalAsked
 from depute.core.labels import usage_label
-from depute.core.text import count, one_line, visible
+from depute.core.text import cut_warning, count, one_line, visible
 from depute.sdk.activity import Activity
 
 
@@ -14,7 +14,8 @@ def question(request: ApprovalAsked) -> str:
 def particulars(request: ApprovalAsked) -> str:
     """Whole, since a person approves only what they were shown."""
     lasting = f"A lasting yes allows: {', '.join(request.rules)}" if request.rules else ""
-    return visible("\n\n".join(filter(None, (request.preview, request.reason, lasting))))
+    parts = cut_warning(request.preview), request.preview, request.reason, lasting
+    return visible("\n\n".join(filter(None, parts)))
 
 
 def choices(request: ApprovalAsked) -> dict[Answer, str]:

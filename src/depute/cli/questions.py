@@ -12,7 +12,7 @@ from rich.text import Text
 
 from depute.cli.progress import Progress
 from depute.core.events import Answer, ApprovalAsked
-from depute.core.text import one_line, visible
+from depute.core.text import cut_warning, one_line, visible
 from depute.engine.approvals import Decision
 
 _ANSWERS: dict[str, Answer] = {"y": "once", "yes": "once", "s": "session", "a": "always"}
@@ -32,6 +32,8 @@ class Questions:
             self._console.print(Text.assemble("\n", (who, "bold"), " asks: ", (what, "bold")))
             for line in visible(request.preview).splitlines():
                 self._console.print(Text(f"  {line}", _DIFF_STYLES.get(line[:1], "")))
+            if warning := cut_warning(request.preview):
+                self._console.print(Text(warning, "bold red"))
             self._console.print(Text(visible(request.reason), "dim"))
             lasting = ""
             if request.rules:

@@ -36,6 +36,13 @@ def clipped(line: str) -> int:
     return int(mark[1]) if mark else 0
 
 
+def cut_warning(preview: str) -> str:
+    """For whoever is asked to approve a preview that `clip` shortened. Otherwise empty."""
+    missing = sum(map(clipped, preview.split("\n")))
+    said = f"NOT ALL SHOWN: {missing:,} characters are cut. A yes approves them too."
+    return said if missing else ""
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -9,7 +9,7 @@ from textual import events
 from textual.strip import Strip
 
 from depute.core.events import Answer, ApprovalAsked
-from depute.core.text import clipped, one_line, visible
+from depute.core.text import cut_warning, one_line, visible
 from depute.engine.approvals import Decision
 from depute.tui import ink
 from depute.tui.composer import Composer
@@ -171,7 +171,6 @@ def _request(request: ApprovalAsked, width: int) -> Drawing:
     if request.rules:
         terms += ink.prose(f"Always allows: {visible(', '.join(request.rules))}", width, DIM)
     drawing = Drawing(lines, terms) if len(terms) <= TERMS else Drawing(lines + terms, [])
-    if missing := sum(map(clipped, preview.split("\n"))):
-        said = f"NOT ALL SHOWN: {missing:,} characters are cut. A yes approves them too."
+    if said := cut_warning(preview):
         drawing.pinned.extend(ink.prose(said, width, f"reverse {BAD}"))
     return drawing

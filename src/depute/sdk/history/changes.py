@@ -1,6 +1,7 @@
 """One run's changes, with those of the runs below it: to show, and to take back."""
 
 import os
+from collections.abc import Sequence
 from typing import Self
 
 from depute.core import events as ev
@@ -74,6 +75,17 @@ class RunChanges:
 
     async def undo(self) -> list[str]:
         """All or nothing. Returns the paths that went back."""
+        back = await self._reversal()
+        await self._folder.apply(back)
+        return [change.path for change in back]
+
+    async def is_undone(self) -> bool:
+        try:
+            return not await self._reversal()
+        except WorkspaceError:
+            return False
+
+    async def _reversal(self) -> Sequence[Change]:
         folder = self._folder
         if self._within:
             raise WorkspaceError(f"It worked in the worktree of {self._within}. Undo that run.")
@@ -81,9 +93,7 @@ class RunChanges:
             raise WorkspaceError(f"Its workspace, {folder.root}, is gone.")
         await folder.recover()
         await offload(folder.git.own, [change.before for change in self.changes])
-        back = await offload(reversal, folder.guard.root, folder.contents, self.changes)
-        await folder.apply(back)
-        return [change.path for change in back]
+        return await offload(reversal, folder.guard.root, folder.contents, self.changes)
 
     def _take(self, event: ev.Event) -> None:
         if isinstance(event, ev.CallFinished | ev.Accounted):

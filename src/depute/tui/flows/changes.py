@@ -32,10 +32,14 @@ async def undo_request(app: Terminal) -> None:
     requests = {}
     if talk.story.begun:
         requests = (await RunChanges.load(talk.session.settings, talk.session.id)).requests()
-    if not (left := requests.keys() - talk.undone):
-        raise UsageError("Nothing to undo: no change of this conversation is left.")
-    if await _review(app, "The latest request that changed files", requests[max(left)], True):
-        talk.undone.add(max(left))
+    for began in sorted(requests.keys() - talk.undone, reverse=True):
+        if await requests[began].is_undone():  # from the tree, or in an earlier sitting
+            talk.undone.add(began)
+            continue
+        if await _review(app, "The latest request that changed files", requests[began], True):
+            talk.undone.add(began)
+        return
+    raise UsageError("Nothing to undo: no change of this conversation is left.")
 
 
 async def _review(app: Terminal, title: str, changes: RunChanges, may_undo: bool) -> bool:
