@@ -2,7 +2,7 @@
 
 from depute.core.events import Answer, ApprovalAsked
 from depute.core.labels import usage_label
-from depute.core.text import cut_warning, count, one_line, visible
+from depute.core.text import count, cut_warning, one_line, visible
 from depute.sdk.activity import Activity
 
 
