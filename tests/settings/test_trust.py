@@ -137,6 +137,33 @@ async def test_trust_is_tied_to_what_it_enabled(project, write, trust, name, tex
         assert load_settings(project).trusted
 
 
+GUARD = '[{ matcher = "Write", command = "sh guard.sh" }]'
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (PROJECT, f"hooks.PreToolUse = {GUARD}"),
+        (PROJECT, f'[agents.a]\ndescription = "A"\nprompt = "Be."\nhooks.PreToolUse = {GUARD}'),
+        (
+            ".claude/agents/a.md",
+            AGENT.format(
+                "a", "hooks:\n  PreToolUse:\n  - matcher: Write\n    command: sh guard.sh"
+            ),
+        ),
+    ],
+)
+async def test_a_guard_stays_shut_when_trust_lapses(project, write, trust, name, text):
+    write(name, text)
+    write("guard.sh", "exit 2")
+    assert not load_settings(project).config.hooks
+    await trust("--yes")
+    write("guard.sh", "exit 0")
+    (hook,) = load_settings(project).config.hooks
+    assert hook.matcher == "Write" and hook.command.endswith("exit 2")
+    assert "guard.sh" not in hook.command
+
+
 async def test_trust_needs_a_yes_and_hides_nothing(project, write, trust):
     write(PROJECT, r'hooks.Stop = "bad \u001b[2K\r\u202e good"')
     with pytest.raises(UsageError, match="--yes"):

@@ -50,5 +50,5 @@ async def test_editing_a_hooks_script_does_not_switch_the_hook_off(guarded, mode
     model.on("Spoil", call("Bash", command="echo >> guard.sh"), "Done")
     ann = guarded.user("ann", "run")
     await ann("POST /api/dispatch", subagent_type="general", prompt="Spoil")
-    refused = await ann("POST /api/dispatch", **SEARCH)
-    assert refused.status == 409 and "depute trust" in refused.text
+    (denial,) = (await ann("POST /api/dispatch", **SEARCH)).json["receipt"]["denied"]
+    assert "depute trust" in denial["reason"]

@@ -17,7 +17,6 @@ from depute.sdk.outfitter import Outfitter
 from depute.sdk.session import Session
 from depute.web.accounts import User
 from depute.web.site import Site
-from depute.web.trust import check_hooks
 
 MAX_LIVE = 100  # sessions at once, for each user
 
@@ -146,7 +145,6 @@ class Driver:
             raise HTTPException(503, "The server is stopping.")
         if self._count[name] >= MAX_LIVE:
             raise HTTPException(429, f"A user can run {MAX_LIVE} sessions at once.")
-        check_hooks(self._site)
         session = Session(
             **self._site.arguments | terms,
             user=name,

@@ -1,7 +1,4 @@
-"""Trust is tied to content, and its end switches off a project's hooks, which may be guards.
-
-So the console's own changes keep it, and no session starts without hooks that were trusted.
-"""
+"""Trust is tied to content, so the console vouches for the changes that it makes itself."""
 
 import json
 from collections.abc import Iterator
@@ -9,27 +6,12 @@ from contextlib import contextmanager
 
 from depute.agents.builtins import SETTABLE
 from depute.agents.fields import field_of
-from depute.core.errors import Conflict
 from depute.sdk.settings.powers import Power, powers_of
 from depute.sdk.settings.trust import grant_trust, read_consent
 from depute.web.accounts import User
 from depute.web.site import Site
 
 _PROGRAM_FIELDS = {"hooks", "command", "runtime", "mcp_servers", "credentials"}
-
-
-def check_hooks(site: Site) -> None:
-    """Or a user could be rid of a guard by having an agent edit its script."""
-    settings = site.settings()
-    if settings.trusted or not (known := read_consent(settings.home, settings.workspace).trusted):
-        return
-    for power in powers_of(settings.project, settings.guarded):
-        has_hooks = power.name.startswith("hooks") or '"hooks":' in power.detail
-        if has_hooks and power.name in known:
-            raise Conflict(
-                "This project has changed since it was trusted, so its hooks would not run. "
-                "The server's operator can review that with `depute trust`."
-            )
 
 
 @contextmanager

@@ -106,10 +106,11 @@ def load_settings(
         safe, ignored = split_by_trust(shared, chosen)
     trusted = config_from is not None
     if not trusted and consent.trusted is not None:
-        from depute.sdk.settings.powers import changed_powers
+        from depute.sdk.settings.powers import changed_powers, closed_guards
 
         changed = changed_powers(project, guarded, consent.trusted)
         if not (trusted := not changed):
+            safe["hooks"] = closed_guards(project, guarded, consent.trusted)
             warnings.append(
                 _trust_warning("This project's trust has lapsed, for a change to", changed)
             )

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from hashlib import file_digest, sha256
 from pathlib import Path
@@ -16,12 +18,17 @@ from depute.agents.catalogue import FOLDERS
 from depute.agents.definition import from_text
 from depute.core.agent import canonical_name
 from depute.core.files import below
+from depute.core.hooks import parse_hooks
 from depute.sdk.settings.trust import read_consent
 
 if TYPE_CHECKING:
     from depute.sdk.settings.levels import Settings
 
 _SCRIPT = "script "
+_LAPSED = (
+    "A hook guards this call, and cannot run: the project has changed since it was trusted. "
+    "The user can run `depute trust`."
+)
 _PROJECT_VARIABLE = r"""\$\{?\w*(?:DIR|PWD|ROOT|WORKSPACE)\}?[\\"']*"""
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 
@@ -52,6 +59,26 @@ def changed_powers(
     """The names of the powers that are new or different. One that is gone needs no new trust."""
     powers = powers_of(project, guarded, known)
     return [each.name for each in powers if each.detail and known.get(each.name) != each.digest]
+
+
+def closed_guards(
+    project: Path, guarded: Mapping[str, Any], known: Mapping[str, str]
+) -> list[dict[str, str]]:
+    """Once trust has lapsed: for each before-hook that it covered, one that refuses the same calls.
+
+    Otherwise an agent could be rid of a guard by editing its script.
+    """
+    matchers: list[str] = []
+    for power in powers_of(project, guarded):
+        if power.name not in known or power.name.startswith(_SCRIPT) or not power.detail:
+            continue
+        value = json.loads(power.detail)
+        if power.name.rpartition(".")[2].lower() != "hooks":
+            value = value.get("hooks") if isinstance(value, dict) else None
+        with suppress(ValueError):  # the catalogue reports it
+            matchers += [h.matcher for h in parse_hooks(value)[0] if h.event == "PreToolUse"]
+    refuse = f"echo {shlex.quote(_LAPSED)} >&2; exit 2"
+    return [{"event": "PreToolUse", "matcher": each, "command": refuse} for each in matchers]
 
 
 def why_unvouched(settings: "Settings", root: str, command: str) -> str | None:
