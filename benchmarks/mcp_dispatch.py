@@ -1,56 +1,46 @@
-"""What a dispatch over MCP costs beyond one through the SDK, on a scripted model.
-
-python benchmarks/mcp_dispatch.py
-"""
+"""What a dispatch over MCP costs beyond one through the SDK, on a scripted model."""
 
 import asyncio
-import os
 import sys
-import tempfile
-import time
-from pathlib import Path
 from statistics import median
 
 from mcp import Client, StdioServerParameters
 
-import depute
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.scripted import ScriptedModel, call
+from benchmarks.support.measure import row, scratch, table
+from benchmarks.support.model import scripted_model
+from benchmarks.support.plays import PLAYS
+from benchmarks.support.projects import make_repository
+from benchmarks.support.site import Site
 
 ROUNDS = 300
-TASK = {"subagent_type": "explorer", "prompt": "Find it"}
+TASK = {"subagent_type": "explorer", "prompt": "Play read 1"}
 
 
-async def measure(project: str, env: dict[str, str], era: str) -> None:
+async def measure(site: Site, era: str) -> None:
     server = StdioServerParameters(
-        command=sys.executable, args=["-m", "depute", "mcp"], cwd=project, env=env
+        command=sys.executable, args=["-m", "depute", "mcp"], cwd=site.project, env=site.env
     )
-    direct, bridged = [], []
-    async with depute.Session(project, env=env) as session, Client(server, mode=era) as client:
+    direct, bridged, clock = [], [], asyncio.get_running_loop().time
+    async with site.session() as session, Client(server, mode=era) as client:
         for _ in range(ROUNDS):  # in turns, so that both meet the same noise
-            start = time.perf_counter()
+            start = clock()
             report = await session.dispatch(**TASK)
-            middle = time.perf_counter()
+            middle = clock()
             result = await client.call_tool("dispatch", TASK)
-            bridged.append(time.perf_counter() - middle)
+            bridged.append(clock() - middle)
             direct.append(middle - start)
             assert report.status == result.structured_content["status"] == "completed"
-        protocol = client.protocol_version
-    sdk, mcp = median(direct) * 1e3, median(bridged) * 1e3
-    print(f"protocol {protocol}: SDK {sdk:.1f} ms, MCP {mcp:.1f} ms, beyond {mcp - sdk:.1f} ms")
-
-
-async def main() -> None:
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as project:
-        Path(project, "a.py").write_text("x = 1\n")
-        async with ScriptedModel() as model:
-            model.on("Find", call("Read", file_path="a.py"), "It is at a.py:1")
-            env = {"HOME": home, "PATH": os.environ["PATH"], "DEPUTE_MODEL": "openai/scripted"}
-            env |= {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "scripted"}
-            for era in ("legacy", "auto"):
-                await measure(project, env, era)
+        sdk, mcp = median(direct) * 1000, median(bridged) * 1000
+        row(client.protocol_version, sdk, mcp, mcp - sdk)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    table(
+        "A dispatch over MCP",
+        f"Median wall ms of {ROUNDS}. The scripted child reads one file. Target: adds under 10.",
+        *("Protocol", "SDK", "MCP", "Adds"),
+    )
+    with scratch() as folder, scripted_model(PLAYS) as model:
+        site = Site(folder / "home", make_repository(folder / "project", 100), model)
+        for era in ("legacy", "auto"):
+            asyncio.run(measure(site, era))

@@ -1,6 +1,6 @@
 """The terminal UI in a real pseudo-terminal, against a scripted server in another process.
 
-python benchmarks/tui.py [ROUNDS [GAP]]
+python -m benchmarks.tui [ROUNDS [GAP]]
 """
 
 import asyncio
@@ -23,6 +23,7 @@ from statistics import median
 from aiohttp import web
 
 import depute
+from benchmarks.support.measure import row, table
 
 CHILDREN, MESSAGES = 200, 2000
 PIECES = 60  # in each reply of a child
@@ -142,8 +143,7 @@ async def long_conversation(env, folder):
 
 def show(name, delays):
     delays = sorted(delay * 1000 for delay in delays)
-    figures = median(delays), delays[len(delays) * 95 // 100], delays[-1], len(delays)
-    print("Keystroke, {}: median {:.1f} ms, 95% {:.1f}, worst {:.1f}, of {}".format(name, *figures))
+    row(name, len(delays), median(delays), delays[len(delays) * 95 // 100], delays[-1])
 
 
 def main(rounds, home):
@@ -165,16 +165,21 @@ def main(rounds, home):
 
     runs = [(headless(env, folder), *fan_out(env, folder)) for _ in range(rounds)]
     without, ready, within = (median(run[at] for run in runs) for at in range(3))
-    print(f"Ready for input: {ready:.2f} s")
-    print(f"{CHILDREN} children, from launch to answer: {within:.2f} s, headless {without:.2f} s")
-    print(f"Ratio: {within / without:.2f}")
-    show(f"{CHILDREN} children streaming", [delay for run in runs for delay in run[3]])
-    show("the same, with Ctrl+O", fan_out(env, folder, b"\x0f")[2])
-
     screen = Screen(env, folder, "--session", asyncio.run(long_conversation(env, folder)))
-    print(f"Ready for input, resuming {MESSAGES:,} messages: {screen.ready:.2f} s")
-    show(f"{MESSAGES:,} messages", screen.type_until(lambda delays: len(delays) >= 60))
+    in_long_talk = screen.type_until(lambda delays: len(delays) >= 60)
     screen.close()
+    table(
+        "The terminal UI",
+        f"""In a pseudo-terminal, with a scripted model. It is ready for input in {ready:.2f} s
+        (target 0.7), or {screen.ready:.2f} s when it resumes {MESSAGES:,} messages. A run of
+        {CHILDREN} streaming children takes {within:.2f} s from launch to answer, which is
+        {within / without:.2f} times its time headless (target 1.3). The table has the ms from a
+        key to its letter on the screen (target 50).""",
+        *("While", "Keys", "Median", "95%", "Worst"),
+    )
+    show(f"{CHILDREN} children stream", [delay for run in runs for delay in run[3]])
+    show("The same, with Ctrl+O", fan_out(env, folder, b"\x0f")[2])
+    show(f"{MESSAGES:,} messages are shown", in_long_talk)
     server.terminate()
 
 

@@ -1,6 +1,6 @@
 """The console's speed, against a real `depute serve` with a scripted model.
 
-python benchmarks/web.py [pages] [viewers] [frames]    (frames needs chromium on PATH)
+python -m benchmarks.web [pages] [viewers] [frames]    (frames needs chromium on PATH)
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import aiohttp
 
+from benchmarks.support.measure import row, table
 from depute.core import events as ev
 from depute.core.agent import AgentSpec
 from depute.core.config import Limits
@@ -121,11 +122,12 @@ async def pages(folder: Path) -> None:
     routes = """sessions?limit=50 sessions?limit=50&offset=900 sessions?limit=50&search=function77
         sessions?limit=50&search=nowhere sessions/s7 runs/s7 runs/s7/events runs/s7/transcript
         runs/s7/diff dashboard log?limit=20 log?kind=approved agents explain/explorer choices"""
-    print(f"| Median ms, with {SESSIONS * RUNS_EACH:,} runs | Admin | User |\n|---|---|---|")
+    method = f"Median ms of 7, with {SESSIONS * RUNS_EACH:,} stored runs. Target: 100."
+    table("The console's data", method, "`GET /api/…`", "Admin", "User")
     async with serve(folder) as (address, admin):
         for route in routes.split():
             times = [await median_ms(address, token, route) for token in (admin, user)]
-            print(f"| {route} | {times[0]:.0f} | {times[1]:.0f} |")
+            row(f"`{route}`", *map(round, times))
 
 
 async def median_ms(address: str, token: str, route: str) -> float:
@@ -148,22 +150,25 @@ async def run_seconds(http: aiohttp.ClientSession, viewers: int) -> float:
 
     session = (await (await http.post("/api/sessions", json={"prompt": "Go"})).json())["id"]
     await asyncio.gather(*(watch() for _ in range(viewers)))
-    while (row := await (await http.get(f"/api/sessions/{session}")).json())["status"] == "running":
+    while (run := await (await http.get(f"/api/sessions/{session}")).json())["status"] == "running":
         await asyncio.sleep(0.5)
-    assert (row["status"], row["agents"]) == ("completed", CHILDREN), row
+    assert (run["status"], run["agents"]) == ("completed", CHILDREN), run
     return (await (await http.get(f"/api/runs/{session}/tree?limit=1")).json())["runs"][0][
         "seconds"
     ]
 
 
 async def viewers(folder: Path) -> None:
-    print(f"| {CHILDREN:,} children, median s | Unwatched | {VIEWERS} viewers | Slower by |")
-    print("|---|---|---|---|")
+    table(
+        "Viewers",
+        f"Median s of 9 runs of {CHILDREN:,} scripted children. Target: under 20% slower.",
+        *("A reply takes", "Unwatched", f"{VIEWERS} viewers", "Slower by"),
+    )
     for delay in (0, 0.2):
         async with serve(folder, delay) as server, client(*server) as http:
             pairs = [[await run_seconds(http, each) for each in (0, VIEWERS)] for _ in range(9)]
         alone, watched = map(statistics.median, zip(*pairs, strict=True))
-        print(f"| {delay} s a reply | {alone:.2f} | {watched:.2f} | {watched / alone - 1:.0%} |")
+        row(f"{delay} s", alone, watched, f"{watched / alone - 1:.0%}")
 
 
 async def frames(folder: Path) -> None:
@@ -178,8 +183,10 @@ async def frames(folder: Path) -> None:
         await page.locator(".tree-row").first.wait_for()
         gaps = await page.evaluate(FRAMES)
     cuts = statistics.quantiles(gaps, n=20)
-    print(f"Scrolling a live tree of {CHILDREN:,}: {len(gaps)} frames, median {cuts[9]:.0f} ms,")
-    print(f"95th percentile {cuts[18]:.0f} ms, longest {max(gaps):.0f} ms")
+    print(
+        f"\nScrolling a live tree of {CHILDREN:,} in Chromium, {len(gaps)} frames took a median of "
+        f"{cuts[9]:.0f} ms, {cuts[18]:.0f} ms at 95% and {max(gaps):.0f} ms at worst."
+    )
 
 
 if __name__ == "__main__":
@@ -187,4 +194,3 @@ if __name__ == "__main__":
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as scratch:
                 asyncio.run(part(Path(scratch)))
-            print()

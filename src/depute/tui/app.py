@@ -102,7 +102,11 @@ class Terminal(App[None]):
     def on_mount(self) -> None:
         self.set_interval(ink.FRAME, self._tick)
         self._starting = self.spawn(first_start(self))
-        self.call_after_refresh(lambda: self.spawn(self._warm_up()))
+        self.call_after_refresh(self._start_warming_up)
+
+    def _start_warming_up(self) -> None:
+        """It returns nothing: Textual would await that, and handle no key meanwhile."""
+        self.spawn(self._warm_up())
 
     async def _warm_up(self) -> None:
         self.composer.past[:0] = await self.conversation.earlier_messages()

@@ -55,6 +55,12 @@ class Globs:
         except re.error as error:
             raise ToolError(f"The glob is not valid: {error.msg}.") from None
 
+    def literal(self) -> str:
+        """Text that is in every wanted path, and far quicker to look for than the glob."""
+        if len(self._wanted) != 1 or re.search(r"[{[\\]", self._wanted[0]):
+            return ""
+        return max(re.findall(r"[\w.-]*", self._wanted[0], re.ASCII), key=len)
+
     def file_names(self) -> list[str]:
         """Simple globs, one of which every wanted file's name fits. Empty if there are none."""
         names = [choice.rpartition("/")[2] for glob in self._wanted for choice in _choices(glob)]

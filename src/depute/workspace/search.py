@@ -48,7 +48,8 @@ async def find_files(
         paths = await _ask_ripgrep(program, top, prefix, globs, containing)
     if paths is None:
         paths = await asyncio.to_thread(_walk, top, prefix, rules)
-    paths.sort()
+    literal = globs.literal()
+    paths = sorted([path for path in paths if literal in path])
 
     def wanted() -> Iterator[tuple[str, str]]:
         start, base = len(prefix), top.rstrip("/")
