@@ -17,6 +17,7 @@ from depute.models.reader import Reader
 CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 16 << 10
+PARTS_AT_ONCE = 64  # messages in one write, since copying megabytes at a time is slow
 OPEN_FILES = 10_240  # the most that macOS grants by default
 
 
@@ -63,7 +64,8 @@ class _Body(aiohttp.Payload):
         if self._size < 1 << 16:
             return await writer.write(b"".join(self._value))
         async with asyncio.timeout(self._stall):  # aiohttp's clock starts after the upload
-            return await writer.write(b"".join(self._value))
+            for at in range(0, len(self._value), PARTS_AT_ONCE):
+                await writer.write(b"".join(self._value[at : at + PARTS_AT_ONCE]))
 
 
 class Route:
