@@ -16,7 +16,10 @@ from support.provider import Heard
 import depute
 from depute.core.errors import ContextOverflow, ModelUnavailable, UsageError
 from depute.core.messages import ToolResult, UserMessage
+from depute.models.local import LocalServer
+from depute.models.providers import Endpoint
 
+LOOP = "".join(f"{n}. The team works on subagents, and is in charge of them.\n" for n in range(60))
 TASK = "Read the file README.md"
 
 
@@ -77,6 +80,22 @@ async def test_a_child_reads_a_real_file(gguf, project, monkeypatch):
         report = await session.dispatch(subagent_type="reader", prompt=prompt)
     assert list(report.receipt.files_read) == ["README.md"], report
     assert report.usage.input_tokens > 100
+
+
+@pytest.mark.parametrize(("second", "status"), [("Done", "completed"), (LOOP, "failed")])
+async def test_a_loop_is_tried_again_with_a_penalty(
+    model, session, project, monkeypatch, second, status
+):
+    async def start(server):
+        return Endpoint(provider="local", api="chat", url=model.url), 8192
+
+    monkeypatch.setattr(LocalServer, "start", start)
+    (project / "m.gguf").touch()
+    model.on("Go", lambda request: second if "repeat_penalty" in request.body else LOOP)
+    async with session(model="local/m.gguf") as s:
+        report = await s.run("Go")
+    assert (report.status, len(model.requests)) == (status, 2)
+    assert report.text == "Done" or "kept repeating itself" in report.error
 
 
 HOLDER = """

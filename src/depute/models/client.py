@@ -101,6 +101,9 @@ class HttpModel:
                 del self._by_source[next(iter(self._by_source))]
             data = self.dialect.prefix(system, tools)
             prefix = self._by_source[source] = self._by_content.setdefault(data, Prefix(data))
+        return self._thread(prefix)
+
+    def _thread(self, prefix: Prefix) -> "HttpThread":
         return HttpThread(self, prefix)
 
     async def _look_up(self) -> Listing:
@@ -164,7 +167,7 @@ class HttpThread:
                 await gate.enter()
                 entered = True
                 attempt = _Attempt(model.dialect.reader(), listener, prefix)
-                ending = model.dialect.ending(max_tokens)
+                ending = self._ending(max_tokens)
                 parts = [prefix.data, *self._history.request(), ending]
                 await route.stream(parts, attempt.reader, attempt.heard)
                 served = True
@@ -188,12 +191,15 @@ class HttpThread:
                     prefix.release(warm=served)
             await asyncio.sleep(wait)
 
+    def _ending(self, max_tokens: int) -> bytes:
+        return self._model.dialect.ending(max_tokens)
+
     def _mend(self, failure: Failure, ending: bytes, max_tokens: int) -> bool:
         """Whether a refused request would now be sent differently."""
         if re.search(_STALE_THINKING, failure.detail.lower()) and self._history.forget_thinking():
             return True
         self._model.adapt(failure.detail)
-        return self._model.dialect.ending(max_tokens) != ending
+        return self._ending(max_tokens) != ending
 
     def _finish(self, reader: Reader) -> Reply:
         model = self._model

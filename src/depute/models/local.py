@@ -14,8 +14,10 @@ from depute.core.errors import ModelUnavailable, UsageError
 from depute.core.extras import missing_extra
 from depute.core.text import one_line
 from depute.models.client import HttpModel
+from depute.models.gate import Prefix
 from depute.models.prices import Listing
 from depute.models.providers import Endpoint, number
+from depute.models.repetition import WatchedThread
 
 WINDOW = 32_768  # more costs gigabytes of memory
 TEMPERATURE = 0.2  # low, for well-formed calls; at 0 small models repeat themselves
@@ -131,6 +133,9 @@ class LocalModel(HttpModel):
         facts = msgspec.structs.replace(facts, context_window=None, images=False)
         super().__init__(name, effort, unstarted, facts, home, notify)
         self._server = server
+
+    def _thread(self, prefix: Prefix) -> WatchedThread:
+        return WatchedThread(self, prefix)
 
     async def _look_up(self) -> Listing:
         self.endpoint, window = await self._server.start()

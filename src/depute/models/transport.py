@@ -62,7 +62,8 @@ class _Body(aiohttp.Payload):
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         if self._size < 1 << 16:
-            return await writer.write(b"".join(self._value))
+            await writer.write(b"".join(self._value))
+            return
         async with asyncio.timeout(self._stall):  # aiohttp's clock starts after the upload
             for at in range(0, len(self._value), PARTS_AT_ONCE):
                 await writer.write(b"".join(self._value[at : at + PARTS_AT_ONCE]))
