@@ -59,7 +59,8 @@ class Globs:
         """Text that is in every wanted path, and far quicker to look for than the glob."""
         if len(self._wanted) != 1 or re.search(r"[{[\\]", self._wanted[0]):
             return ""
-        return max(re.findall(r"[\w.-]*", self._wanted[0], re.ASCII), key=len)
+        runs: list[str] = re.findall(r"[\w.-]*", self._wanted[0], re.ASCII)
+        return max(runs, key=len)
 
     def file_names(self) -> list[str]:
         """Simple globs, one of which every wanted file's name fits. Empty if there are none."""
