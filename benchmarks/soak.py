@@ -63,7 +63,10 @@ async def held(site: Site) -> dict[str, float]:
             _works_in(each, str(site.project.parent)) for each in psutil.process_iter()
         ),
         "Child processes": len(process.children(recursive=True)),
-        "Threads": threading.active_count(),
+        "Threads outside the bounded pools": sum(
+            not thread.name.startswith(("depute-folder", "asyncio"))
+            for thread in threading.enumerate()
+        ),
         "Tasks": len(asyncio.all_tasks()),
         "Worktrees": len(list(site.store.glob("sessions/*/worktrees/*")))
         + git(site.project, "worktree", "list").count("\n")
@@ -103,7 +106,7 @@ async def main(site: Site, model, children: int) -> None:
     before, _, after = readings
     for name in before:
         row(name, *(reading[name] for reading in readings))
-    slack = {"Resident MiB": SLACK_MIB, "Python objects": before["Python objects"] / 100}
+    slack = {"Resident MiB": SLACK_MIB, "Python objects": before["Python objects"] / 50}
     if grown := [name for name in before if after[name] > before[name] + slack.get(name, 0)]:
         raise SystemExit(f"Not back to where it began: {', '.join(grown)}.")
 

@@ -1,7 +1,9 @@
 """Commands in a whole session, driven by a scripted model."""
 
+import asyncio
 import subprocess
 
+import psutil
 from support.scripted import call
 
 import depute
@@ -55,3 +57,15 @@ async def test_a_silent_failure_names_the_sandbox(model, session, project, need)
         async with session(mode="edit", deny=deny) as s:
             await s.dispatch("general", "Go")
         assert hint in model.requests[-1].last
+
+
+async def test_a_cancel_in_the_middle_of_a_runs_end_leaves_no_process(agent, sleeper):
+    run = agent()
+    await run.bash("true")
+    before = set(psutil.Process().children(recursive=True))
+    await run.bash(sleeper.command, background=True)
+    ending = asyncio.create_task(run.folder.release(run.id))
+    await asyncio.sleep(0)
+    ending.cancel()
+    await asyncio.wait([ending])
+    assert set(psutil.Process().children(recursive=True)) <= before

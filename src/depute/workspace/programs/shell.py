@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from depute.core.errors import ToolError
+from depute.core.tasks import to_the_end
 from depute.core.tool import Access, View
 from depute.workspace.programs.job import Job
 from depute.workspace.programs.process import installed, without
@@ -113,7 +114,10 @@ class Shell:
             raise
 
     async def release(self, owner: str) -> None:
-        """End a run's commands, and drop its temp folder and loopback."""
+        """End a run's commands, and drop its temp folder and loopback, even if cancelled."""
+        await to_the_end(self._release(owner))
+
+    async def _release(self, owner: str) -> None:
         await asyncio.gather(*(job.stop() for job in self._jobs.pop(owner, ())))
         await self.enclosure.release(owner)
         for forget in self.on_release:
