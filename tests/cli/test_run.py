@@ -2,6 +2,7 @@ import asyncio
 import signal
 import sys
 
+import psutil
 import pytest
 from aiohttp import web
 from support.command import command
@@ -178,7 +179,12 @@ async def test_a_failure_of_the_system_is_one_line(model, project, line, status,
 async def test_one_interruption_ends_the_wait_for_a_prompt(model, project):
     process = await start_depute("run", "-", cwd=project)
     process.stdin.write(b" " * 2**21)  # more than a pipe holds, so that it has begun to read
-    await process.stdin.drain()
-    process.send_signal(signal.SIGINT)
     async with asyncio.timeout(20):
+        # Python notices no signal that comes just before a read, so wait until that blocks.
+        idle = 0
+        while idle < 5:
+            await asyncio.sleep(0.02)
+            sent = not process.stdin.transport.get_write_buffer_size()
+            idle = idle + 1 if sent and psutil.Process(process.pid).status() == "sleeping" else 0
+        process.send_signal(signal.SIGINT)
         assert await process.wait() == 130

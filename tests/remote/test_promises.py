@@ -413,7 +413,7 @@ async def test_temporal_is_reached_through_mutual_tls(
     sh(
         tmp_path,
         "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1';"
-        "$new -subj /CN=ca -keyout ca.key -out ca.pem;"
+        "$new -subj /CN=ca -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign;"
         "$new -subj /CN=leaf -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key"
         " -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:temporal.test",
     )
