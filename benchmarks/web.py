@@ -5,30 +5,22 @@ python -m benchmarks.web [pages] [viewers] [frames]    (frames needs chromium on
 
 import asyncio
 import os
-import random
 import shutil
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiohttp
 
 from benchmarks.support.measure import row, table
-from depute.core import events as ev
-from depute.core.agent import AgentSpec
-from depute.core.config import Limits
-from depute.core.grant import Grant
-from depute.core.messages import Reply, Usage
-from depute.core.report import Receipt, Report
-from depute.sdk.history.sessions import open_journal
+from benchmarks.support.past import fill_journal
 from depute.web.accounts import Accounts
 
 SESSIONS, RUNS_EACH, CHILDREN, VIEWERS = 10_000, 10, 1000, 100
-AGENTS = "explorer", "plan", "code-reviewer", "advisor", "editor", "general"
 SCRIPT = """
 [[conversation]]
 task = "^Go"
@@ -83,41 +75,8 @@ def client(address: str, token: str) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(address, headers=headers, connector=connector)
 
 
-def past_session(number: int) -> list[ev.Event]:
-    session, at = f"s{number}", time.time() - (SESSIONS - number) * 29 * 86_400 / SESSIONS
-    user = f"user{number % 10}"
-    terms = ev.SessionOpened(
-        workspace="/project", mode="ask", limits=Limits(), user=user, run=session
-    )
-    events: list[ev.Event] = [terms]
-    for place in range(RUNS_EACH):
-        run, parent = (f"{session}.1.{place}", session) if place else (session, None)
-        agent, model = random.choice(AGENTS), f"scripted/model{random.randrange(3)}"
-        status = random.choices(("completed", "failed", "cancelled"), (18, 1, 1))[0]
-        spec = ev.RunSpec(id=run, parent=parent, agent=AgentSpec(agent), grant=Grant(), model=model)
-        report = Report(id=run, agent=agent, model=model, status=status, receipt=Receipt())
-        own = [
-            ev.RunStarted(spec=spec),
-            ev.Prompted(
-                text=f"Find every caller of function{number} in module{place}, and say why"
-            ),
-            ev.Replied(reply=Reply("Found it.", usage=Usage(9000, 6000, 300, 0.01))),
-            *([] if place else [ev.Refused(tool="Bash", reason="It is denied.")]),
-            ev.RunFinished(report=report),
-        ]
-        for step, event in enumerate(own):
-            event.run, event.agent, event.at = run, agent, at + step
-        events += own
-    return events
-
-
 async def pages(folder: Path) -> None:
-    random.seed(1)
-    async with aclosing(open_journal(folder / ".depute", {})) as journal:
-        for number in range(SESSIONS):
-            async with journal.drive(f"s{number}", lambda event: None) as writer:
-                for event in past_session(number):
-                    writer.append(event)
+    await fill_journal(folder / ".depute", SESSIONS, RUNS_EACH)
     user = Accounts(folder / ".depute").add("user7", ["view-agents", "run"])
     routes = """sessions?limit=50 sessions?limit=50&offset=900 sessions?limit=50&search=function77
         sessions?limit=50&search=nowhere sessions/s7 runs/s7 runs/s7/events runs/s7/transcript
