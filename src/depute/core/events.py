@@ -139,6 +139,10 @@ class Notice(BaseEvent, kw_only=True, tag="notice"):
 class Replied(BaseEvent, kw_only=True, tag="replied"):
     reply: Reply
 
+    @property
+    def usage(self) -> Usage:
+        return self.reply.usage
+
 
 class Spent(BaseEvent, kw_only=True, tag="spent"):
     """Usage that came with no reply: a summary, a broken stream, an external runtime's total."""

@@ -336,9 +336,7 @@ async def _compact(top: Run) -> int:
 def charge(budget: Budget, past: Sequence[ev.Event]) -> None:
     children = set()
     for event in past:
-        if isinstance(event, ev.Replied):
-            budget.spend(event.reply.usage)
-        elif isinstance(event, ev.Spent):
+        if isinstance(event, ev.Replied | ev.Spent):
             budget.spend(event.usage)
         elif isinstance(event, ev.RunStarted) and event.spec.parent:
             children.add(event.run)

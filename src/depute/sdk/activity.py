@@ -47,9 +47,7 @@ class Board:
             if event.done == event.total:
                 del self.maps[event.map]
         if activity := self.live.get(event.run):
-            if isinstance(event, ev.Replied):
-                self._spend(activity, event.reply.usage)
-            elif isinstance(event, ev.Spent):
+            if isinstance(event, (ev.Replied, ev.Spent)):
                 self._spend(activity, event.usage)
             elif doing := _doing(event):
                 activity.doing, activity.since = doing, event.at

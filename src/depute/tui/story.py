@@ -234,9 +234,7 @@ class Story:
         branch: Branch | None = self.children.get(event.run)
         while branch := branch and branch.parent:
             if isinstance(branch, Fanout):
-                branch.progress.usage += (
-                    event.usage if isinstance(event, ev.Spent) else event.reply.usage
-                )
+                branch.progress.usage += event.usage
 
     def _close(self, run: str) -> None:
         for call in self._calls.get(run, {}).values():

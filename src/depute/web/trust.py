@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from depute.agents.builtins import SETTABLE
 from depute.agents.fields import field_of
-from depute.sdk.settings.powers import Power, powers_of
+from depute.sdk.settings.powers import SCRIPT, Power, powers_of
 from depute.sdk.settings.trust import grant_trust, read_consent
 from depute.web.accounts import User
 from depute.web.site import Site
@@ -28,7 +28,7 @@ def keeping_trust(site: Site, user: User) -> Iterator[list[str]]:
     names = tuple(name.removeprefix(f"{now.project}/") + "." for name in changed)
 
     def is_theirs(power: Power) -> bool:
-        if power.name.startswith("script "):  # one that a new command names
+        if power.name.startswith(SCRIPT):  # one that a new command names
             return user.may("admin") and power.name not in known
         return f"{power.name}.".startswith(names) and (user.may("admin") or _starts_nothing(power))
 

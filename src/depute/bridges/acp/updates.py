@@ -82,7 +82,7 @@ class Updates:
 
     def _usage(self, event: ev.Replied | ev.Spent, replayed: bool) -> Iterator[Any]:
         """Of the whole tree. A depute above charges it to its own budget."""
-        usage = event.reply.usage if isinstance(event, ev.Replied) else event.usage
+        usage = event.usage
         self._spent += usage
         if event.run == self._top and isinstance(event, ev.Replied):
             self._context = usage.tokens

@@ -121,7 +121,7 @@ class Bridge:
 
     def _count(self, event: Event) -> None:
         if isinstance(event, Replied | Spent):
-            self._unbilled += event.reply.usage if isinstance(event, Replied) else event.usage
+            self._unbilled += event.usage
 
     # Jobs
 

@@ -24,7 +24,7 @@ from depute.sdk.settings.trust import read_consent
 if TYPE_CHECKING:
     from depute.sdk.settings.levels import Settings
 
-_SCRIPT = "script "
+SCRIPT = "script "  # starts the name of a power that is a script
 _LAPSED = (
     "A hook guards this call, and cannot run: the project has changed since it was trusted. "
     "The user can run `depute trust`."
@@ -48,7 +48,7 @@ def powers_of(
     details = {key: _json(value) for key, value in guarded.items()}
     powers = [Power(key, text, _digest(ascii(text).encode())) for key, text in details.items()]
     powers += _agent_files(root, known)
-    scripts = {name.removeprefix(_SCRIPT) for name in known if name.startswith(_SCRIPT)}
+    scripts = {name.removeprefix(SCRIPT) for name in known if name.startswith(SCRIPT)}
     scripts.update(script for power in powers for script in _scripts(root, power))
     return powers + [_script(root, name) for name in sorted(scripts)]
 
@@ -70,7 +70,7 @@ def closed_guards(
     """
     matchers: list[str] = []
     for power in powers_of(project, guarded):
-        if power.name not in known or power.name.startswith(_SCRIPT) or not power.detail:
+        if power.name not in known or power.name.startswith(SCRIPT) or not power.detail:
             continue
         value = json.loads(power.detail)
         if power.name.rpartition(".")[2].lower() != "hooks":
@@ -97,7 +97,7 @@ def why_unvouched(settings: "Settings", root: str, command: str) -> str | None:
     elif names and settings.trusted:
         known = read_consent(settings.home, settings.workspace).trusted or {}
         for name in names:
-            if _SCRIPT + name in known and known[_SCRIPT + name] != _script(root, name).digest:
+            if SCRIPT + name in known and known[SCRIPT + name] != _script(root, name).digest:
                 return f"{name} has changed since it was trusted. The user can run `depute trust`."
     return None
 
@@ -160,10 +160,10 @@ def _is_script(path: str) -> bool:
 def _script(root: str, name: str) -> Power:
     path = f"{root}/{name}"
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return Power(_SCRIPT + name, "", "absent")
+        return Power(SCRIPT + name, "", "absent")
     with open(path, "rb") as file:
         digest = file_digest(file, "sha256").hexdigest()
-    return Power(_SCRIPT + name, "is run by a command above", digest)
+    return Power(SCRIPT + name, "is run by a command above", digest)
 
 
 def _json(value: Any) -> str:
