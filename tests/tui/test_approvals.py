@@ -55,6 +55,17 @@ async def test_a_key_in_a_dialog_is_no_answer_and_a_refusal_can_say_why(model, w
     assert "The user said no. Use b.txt" in model.sent("Write it")[-1].last
 
 
+async def test_it_takes_keys_as_soon_as_a_dialog_uncovers_it(writer, terminal):
+    async with terminal() as user:
+        await user.send("Go")
+        await user.see("asks to use Write")
+        await user.press("f1")
+        await user.see("An agent waits for your answer")
+        user.app._next_frame = float("inf")  # as after a slow frame
+        await user.press("escape", "ctrl+n")
+        await user.until(lambda: not user.session.pending_approvals)
+
+
 async def test_nothing_in_it_is_hidden(writer, terminal):
     lines = ["-- x", "a\x1b[8m\u202e\u200bb", "w" * 150 + "END", *map(str, range(30)), "last line"]
     writer("\n".join(lines))

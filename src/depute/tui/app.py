@@ -101,6 +101,7 @@ class Terminal(App[None]):
 
     def on_mount(self) -> None:
         self.set_interval(ink.FRAME, self._tick)
+        self.screen_change_signal.subscribe(self, self._screen_changed, immediate=True)
         self._starting = self.spawn(first_start(self))
         self.call_after_refresh(self._start_warming_up)
 
@@ -159,6 +160,11 @@ class Terminal(App[None]):
         if (began := time.monotonic()) >= self._next_frame:
             self._frame()
             self._next_frame = began + min(1, 8 * (time.monotonic() - began))
+
+    def _screen_changed(self, screen: object) -> None:
+        """What a dialog uncovers must take keys at once, though the next frame may be far off."""
+        if not isinstance(screen, Dialog):
+            self.repaint()
 
     def repaint(self) -> None:
         self._painted = None
