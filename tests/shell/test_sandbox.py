@@ -96,6 +96,30 @@ async def test_git_works_around_a_tracked_secret(agent, git, write):
     assert ".env" in git("status", "--short")
 
 
+@pytest.mark.parametrize("within", ["", "app"])
+@pytest.mark.parametrize("isolated", [False, True])
+async def test_history_does_not_print_hidden_files(agent, git, project, write, within, isolated):
+    hidden = ".env", "vault/plan.py", 'odd [é] "*\\\n.key'
+    root = project / within
+    write(dict.fromkeys(hidden, "hush\n") | {"a.py": "hello\n"}, root)
+    write({".gitattributes": "*.py diff=python\n", ".git/info/exclude": "notes\n"})
+    git("add", ".")
+    git("commit", "-qm", "First")
+    git("rm", "-q", "--cached", f"{root}/.env")
+    git("commit", "-qm", "Stop tracking it")
+    run = agent(["Read(vault/**)"], root=root)
+    if isolated:
+        tree = await run.folder.snapshot(run.view)
+        folder = await run.folder.branch("w", Work(tree, tree), run.view)
+        run = agent(["Read(vault/**)"], folder=folder, root=root)
+    for command in ("log -p", "show HEAD~", "grep h HEAD~"):
+        for read_only in (True, False):
+            said = await run.says(f"git {command}", read_only=read_only)
+            assert "hello" in said and "hush" not in said, command
+    assert await run.says("git check-ignore notes") == "notes"
+    assert "hush" in git("log", "-p")
+
+
 async def test_settings_can_be_neither_changed_nor_created(agent, project, write):
     assert all(map(is_protected, RESERVED))
     write({".claude/settings.json": "{}"})

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from depute.core.files import below, remove_tree
+from depute.core.files import remove_tree
 from depute.core.tool import View
 from depute.workspace.programs.process import if_killed
 from depute.workspace.sandbox import bubblewrap, placeholders, seatbelt
@@ -94,9 +94,5 @@ class Enclosure:
             return
         paths = [os.path.relpath(f"{self.planner.root}/{name}", repository.top) for name in names]
         copy = await self._indexes.get(repository, paths, layout.env, self.planner.workspace)
-        if not copy:
-            return
-        for path, mount in list(layout.mounts.items()):
-            inner = mount.kind in ("read", "write") and below(mount.source, repository.git_dir)
-            if inner and layout.behind(index := os.path.normpath(f"{path}/{inner}/index")):
-                layout.add("read", index, copy)
+        if copy:
+            layout.substitute(f"{repository.git_dir}/index", copy)

@@ -63,6 +63,13 @@ class Layout(Struct):
         if (found := self.behind(path)) and found.kind == "write" and os.path.exists(found.source):
             self.add("read", path, found.source)
 
+    def substitute(self, real: str, copy: str) -> None:
+        """Show `copy`, read-only, wherever the program would find the path `real`."""
+        for path, mount in list(self.mounts.items()):
+            inner = mount.kind in ("read", "write") and below(mount.source, real)
+            if inner and self.behind(place := os.path.normpath(f"{path}/{inner}")):
+                self.add("read", place, copy)
+
     def pin(self, path: str) -> None:
         """Keep the folders above a path from being renamed, which would carry it out of a rule."""
         if path not in self.mounts:

@@ -18,6 +18,7 @@ from depute.core.files import below, expand_user
 from depute.core.tool import View
 from depute.workspace.sandbox import bubblewrap, home
 from depute.workspace.sandbox.layout import Layout
+from depute.workspace.sandbox.repository import veil_history
 from depute.workspace.sandbox.survey import Finding, Tree, tree_at
 from depute.workspace.versions.git import Repository, read_line
 
@@ -87,6 +88,11 @@ class Planner:
         for path in skills:
             layout.add("read", path)
         self._apply_view(layout, view, [*above, *shared, *skills])
+        if MOUNTS and repository and around:
+            # From the workspace, since a worktree has the history of files that it was not given.
+            found = (one.path for one in self.survey(view, self.workspace) if one.hidden)
+            names = [os.path.relpath(f"{self.workspace}/{name}", around.top) for name in found]
+            veil_history(layout, repository, names, os.path.dirname(temp))
         for path in (os.path.realpath(site.home), *(bubblewrap.host_sockets() if MOUNTS else ())):
             if path not in layout.mounts:
                 layout.hide(path)

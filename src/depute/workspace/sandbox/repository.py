@@ -5,9 +5,11 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 from glob import glob
+from hashlib import sha256
 
 from depute.workspace.programs import process
-from depute.workspace.versions.git import Repository, split
+from depute.workspace.sandbox.layout import Layout
+from depute.workspace.versions.git import Repository, read_line, split, write_files
 
 _QUIET_GIT = "-c core.fsmonitor=false -c core.hooksPath=/dev/null -c core.splitIndex=false"
 _ALWAYS = {
@@ -54,6 +56,31 @@ async def disarmed(
     for number, (key, value) in enumerate(settings.items(), first):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return variables
+
+
+def veil_history(layout: Layout, repository: Repository, hidden: list[str], scratch: str) -> None:
+    """Have git take these paths for binary, so that no patch or search prints them.
+
+    Only `info/attributes` outranks the project's own attributes, so a copy of `info` stands in.
+    """
+    info = f"{repository.common_dir}/info"
+    if not hidden or os.path.islink(info) or not os.path.isdir(info):
+        return
+    with os.scandir(info) as entries:
+        plain = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
+    files = {entry.name: f"{read_line(entry.path)}\n" for entry in plain}
+    rules = (f'"/{_pattern(n)}{end}" -diff\n' for n in hidden for end in ("", "/**"))
+    files["attributes"] = files.pop("attributes", "") + "".join(rules)  # written last
+    copy = f"{scratch}/info-{sha256(ascii(files).encode()).hexdigest()[:16]}"
+    if not os.path.exists(f"{copy}/attributes"):
+        write_files(copy, files)
+    layout.substitute(info, copy)
+
+
+def _pattern(name: str) -> str:
+    """A glob that fits this name alone, as it is written between git's quotes."""
+    literal = re.sub(r"[*?[\\]", r"\\\g<0>", name)
+    return re.sub(r'["\\\x00-\x1f]', lambda found: f"\\{ord(found[0]):03o}", literal)
 
 
 class SparedIndexes:
