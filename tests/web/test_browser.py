@@ -121,6 +121,14 @@ async def test_the_editor(page, server, model):
     await expect(page.locator(".prose strong")).to_have_text("clear")
 
 
+async def test_an_approval_says_when_its_diff_is_cut(page, server, model):
+    model.on("Go", call("Write", file_path="a.txt", content=("x" * 59 + "\n") * 5000), "Done")
+    await sign_in(page, server.user("ann", "run"))
+    await page.get_by_label("Describe a task").fill("Go")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text("characters are cut. A yes approves them")).to_be_in_viewport()
+
+
 async def test_a_session(page, server, model):
     hostile = "Done <img src=x> ![x](https://elsewhere.test/x.png)"
     children = agent("Write", "general") + agent("Hang", background=True, description="Hang")

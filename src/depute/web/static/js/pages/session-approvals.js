@@ -11,6 +11,14 @@ const HIDDEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2066-\u2
 const visible = (text = "") =>
   text.replaceAll("\r\n", "\n").replace(HIDDEN, (it) => `\\u{${it.codePointAt(0).toString(16)}}`);
 
+const CUT = /^\[(\d+) characters cut(; .*)?\]$/gm;
+
+function cutWarning(preview) {
+  const missing = [...preview.matchAll(CUT)].reduce((sum, mark) => sum + Number(mark[1]), 0);
+  const said = `NOT ALL SHOWN: ${missing.toLocaleString("en")} characters are cut.`;
+  return missing > 0 && notice("bad", `${said} A yes approves them too.`);
+}
+
 export function approvalsView(state, session) {
   const element = h(".approvals");
   const more = h("small");
@@ -78,6 +86,7 @@ function card(request, session, here, more) {
       visible(request.reason),
       lasting && [" A lasting yes allows ", h("code", visible(request.rules.join(", ")))],
     ),
+    cutWarning(preview),
     !allowed &&
       notice(
         "quiet",
