@@ -133,7 +133,7 @@ def test_many_agents_are_bounded_found_and_called(write, load):
         about = "Tunes PostgreSQL queries. 数据库优化" if number == 377 else "Writes code. " * 60
         write(f".claude/agents/a{number:03}.md", f"---\ndescription: {about}\n---\nx")
     offer = load().offered(None, True)
-    assert len(offer.listing().encode()) < 7_700
+    assert len(offer.listing().encode()) < 6_700
     assert "a377" not in offer.listing()
     assert "more are not listed" in offer.listing()
     assert offer.find("tuning a slow postgres query")[0] is offer.get("A377")

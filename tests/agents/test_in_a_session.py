@@ -42,6 +42,7 @@ async def test_400_agents_fit_and_the_last_is_found_and_called(model, session, w
     for number in range(400):
         about = "Knows zebras." if number == 399 else "Does careful work on code. " * 30
         write(f".claude/agents/a{number:03}.md", f"---\ndescription: {about}\n---\nI am {number}.")
+        write(f".claude/skills/s{number}/SKILL.md", "---\ndescription: Lists steps.\n---\nSteps.")
     find = call("AgentControl", action="find", message="zebra")
     model.on("Go", find, delegate("Stripes?", "a399"), "Done")
     model.on("Stripes", "Yes")

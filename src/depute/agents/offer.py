@@ -10,7 +10,7 @@ from depute.core.agent import ALIASES, BUILTIN_PREFIX, AgentSpec, name_key
 from depute.core.errors import ToolError
 from depute.core.text import one_line, without_code
 
-LISTING_BYTES = 7_500
+LISTING_BYTES = 6_500
 MAX_MENTIONS = 2_000  # different ones looked at in a message
 
 
