@@ -1,12 +1,11 @@
 """Sessions as text for a terminal or a pipe."""
 
 import os
-import shutil
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from unicodedata import east_asian_width
 
+from depute.cli.width import output_width
 from depute.core.journal import SessionRow
 from depute.core.labels import cost_label, duration_label, status_label, status_mark, usage_label
 from depute.core.report import Report
@@ -133,8 +132,7 @@ def _table(rows: Sequence[Sequence[str]], right: Sequence[int]) -> str:
     """Aligned columns. At a terminal the last one is cut to fit, if it is text."""
     last = len(rows[0]) - 1
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
-    room = columns - sum(widths[:-1]) - 2 * last
+    room = output_width() - sum(widths[:-1]) - 2 * last
     lines = []
     for row in rows:
         cells = []

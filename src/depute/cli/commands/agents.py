@@ -11,6 +11,7 @@ from depute.agents.definition import Definition
 from depute.cli import agents_wizard as wizard
 from depute.cli.confirm import add_yes, confirmed
 from depute.cli.options import add_workspace
+from depute.cli.width import output_width
 from depute.core.agent import name_key
 from depute.core.errors import UsageError
 from depute.core.text import count, one_line, printable
@@ -87,8 +88,6 @@ def _list(manager: AgentManager, args: argparse.Namespace) -> None:
     catalogue = manager.catalogue()
     if args.json:
         return _print_json(reports.listing(catalogue))
-    import shutil
-
     from rich.cells import cell_len, set_cell_size
 
     rows = [("NAME", "FROM", "MODEL", "DESCRIPTION")]
@@ -97,7 +96,7 @@ def _list(manager: AgentManager, args: argparse.Namespace) -> None:
         about = ("" if item.enabled else "(disabled) ") + item.spec.description
         rows.append((name, item.scope, one_line(item.spec.model or "inherit", 20), about))
     widths = [max(cell_len(row[column]) for row in rows) for column in range(3)]
-    room = max(shutil.get_terminal_size((140, 24)).columns - sum(widths) - 7, 30)
+    room = max(output_width() - sum(widths) - 7, 30)
     for *cells, about in rows:
         print(*map(set_cell_size, cells, widths), one_line(about, room), sep="  ")
     for problem in catalogue.errors:
