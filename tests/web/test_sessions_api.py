@@ -121,6 +121,13 @@ async def test_a_crowd_sees_the_same_on_postgres(model, project, monkeypatch):
             assert (await ann("GET /api/dashboard")).json["figures"][0]["calls"] == 1
 
 
+async def test_a_dispatch_counts_once_on_the_dashboard(server, model):
+    model.on("Go", "Done")
+    await server.admin("POST /api/dispatch", subagent_type="explorer", prompt="Go")
+    figures = (await server.admin("GET /api/dashboard")).json["figures"]
+    assert [(each["agent"], each["calls"]) for each in figures] == [("explorer", 1)]
+
+
 async def test_a_revoked_users_stream_ends(server, model):
     model.on("", hang)
     ann = server.user("ann", "run")

@@ -130,7 +130,7 @@ class Archive(Journal, Protocol):
         """The figures of a run and all below it, unfinished ones included."""
 
     async def figures(self, *, since_day: int = 0, user: str | None = None) -> list[Figures]:
-        """The figures of every run that has ended."""
+        """The figures of every run that has ended, but for top runs that only held children."""
 
     async def decisions(
         self, *, user: str | None, kinds: Sequence[str], limit: int

@@ -49,6 +49,10 @@ _SPEND = f"""UPDATE runs SET turns = turns + ?, input_tokens = input_tokens + ?,
 _REVIVE = f"UPDATE runs SET status = 'running' WHERE status = 'interrupted' AND {_LATEST_START}"
 _REROUTE = f"UPDATE runs SET model = ? WHERE {_LATEST_START}"
 _FINISH = f"UPDATE runs SET status = ?, seconds = ? - started, report_seq = ? WHERE {_LATEST_START}"
+# A top run that only held direct children is nobody's call, so it falls on no day.
+_HELD = f"""UPDATE runs SET day = -1 WHERE {_LATEST_START} AND turns = 0 AND input_tokens = 0
+    AND EXISTS (SELECT 1 FROM runs child WHERE child.session = runs.session
+        AND child.seq > runs.seq)"""
 _DECIDE = """INSERT INTO decisions
     (session, request, moment, kind, subject, detail, run, agent, owner)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, (SELECT owner FROM sessions WHERE id = ?))"""
@@ -71,7 +75,9 @@ def statements_for(session: str, events: Sequence[Event], dormant: set[str]) -> 
         try:
             body = _encoder.encode(chunk)
         except UnicodeEncodeError:
-            body = _encode_leniently(chunk)
+            from depute.core import lenient_json
+
+            body = lenient_json.encode(msgspec.to_builtins(chunk, enc_hook=repr))
             chunk = decode(body)
         if run in dormant:
             dormant.remove(run)
@@ -115,13 +121,6 @@ def _decoder() -> msgspec.json.Decoder[list[Event]]:
     return msgspec.json.Decoder(list[Event])
 
 
-def _encode_leniently(events: list[Event]) -> bytes:
-    import json
-
-    plain = msgspec.to_builtins(events, enc_hook=repr)
-    return json.dumps(plain, ensure_ascii=False).encode(errors="replace")
-
-
 def _spend(session: str, run: str, turns: int, usage: Usage) -> Statement:
     tokens = usage.input_tokens, usage.cached_tokens, usage.output_tokens
     return _SPEND, (turns, *tokens, usage.usd, usage.usd, session, run, session, run)
@@ -146,9 +145,10 @@ def _milestone(session: str, event: Event, row: int) -> list[Statement]:
             return [(_TITLE, (title, session)), _words(session, text[:searched])]
         case RunFinished(report=report):
             finish = _FINISH, (report.status, event.at, row, session, run, session, run)
-            if run == session and report.text:
-                return [finish, _words(session, report.text[:SEARCHED_OF_TOP])]
-            return [finish]
+            if run != session:
+                return [finish]
+            words = [_words(session, report.text[:SEARCHED_OF_TOP])] if report.text else []
+            return [(_HELD, (session, run, session, run)), finish, *words]
     return []
 
 

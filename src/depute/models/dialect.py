@@ -35,10 +35,10 @@ _encode = msgspec.json.Encoder().encode
 def encode(value: Any) -> bytes:
     try:
         return _encode(value)
-    except UnicodeEncodeError:  # lone surrogates, as in the name of a file that is not UTF-8
-        import json
+    except UnicodeEncodeError:
+        from depute.core import lenient_json
 
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return lenient_json.encode(value)
 
 
 class Dialect:

@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from depute.models.dialect import encode
 from depute.models.failures import Failure
 
 
@@ -58,10 +57,10 @@ class Reader:
         if data == b"[DONE]":
             self.whole = self.ended = True
         elif data:
-            import json
+            from depute.core import lenient_json
 
-            try:  # msgspec refuses half a character, which a token can be
-                return self.decoder.decode(encode(json.loads(data.decode(errors="replace"))))
+            try:
+                return self.decoder.decode(lenient_json.mend(data))
             except (ValueError, msgspec.DecodeError) as error:
                 raise Failure("broken", f"the stream holds a malformed event ({error})") from None
         return None

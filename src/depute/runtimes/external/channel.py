@@ -130,8 +130,7 @@ class Channel:
 def _decode(line: bytes) -> Message:
     try:
         return msgspec.json.decode(line, type=Message)
-    except ValueError:  # JavaScript that shortens a string can cut a character in half
-        import json
+    except ValueError:
+        from depute.core import lenient_json
 
-        text = json.dumps(json.loads(line.decode("utf-8-sig", "replace")), ensure_ascii=False)
-        return msgspec.json.decode(text.encode(errors="replace"), type=Message)
+        return msgspec.json.decode(lenient_json.mend(line), type=Message)
