@@ -51,6 +51,9 @@ async def test_gitignore_is_read_as_git_reads_it(agent, put, project, rules):
     expected = sorted(subprocess.check_output(others, text=True).split())
     assert await listed(agent) == expected
     assert await listed(agent, path="src") == [p for p in expected if p.startswith("src/")]
+    for path in (".", "src"):
+        assert await listed(agent, "**/gen/**", path=path) == [p for p in expected if "/gen/" in p]
+    assert await listed(agent, "x.lo?") == [p for p in expected if p.endswith("x.log")]
 
 
 async def test_an_ignored_folder_is_searched_when_named(agent, put, tmp_path):

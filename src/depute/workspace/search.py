@@ -148,6 +148,9 @@ async def _ask_ripgrep(
     argv = [program, *_RIPGREP]
     if names := globs.file_names():
         argv += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
+    elif literal := globs.literal():
+        # As the weakest rules, since ripgrep's own --glob would override .gitignore.
+        rules[:0] = "*", "!*/", f"!*{literal}*", f"!**/*{literal}*/**"
     argv += ["--files-with-matches", *containing] if containing else ["--files"]
     try:
         done = await process.run(
